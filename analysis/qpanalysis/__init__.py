@@ -1,0 +1,1 @@
+"""The science of qpbridge: arrays, shapes and data frames in and out."""

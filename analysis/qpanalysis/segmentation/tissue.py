@@ -1,0 +1,42 @@
+"""Outlines of the tissue within a region."""
+
+import contourpy
+import numpy as np
+import shapely
+from scipy import ndimage
+
+from qpanalysis.arrays import Floats
+from qpanalysis.pixels import PixelSource, clip, downsample_to_fit
+from qpanalysis.segmentation.stains import TISSUE_DENSITY, mean_density
+from qpanalysis.shapes import area_of
+
+_PIXEL_SIZE_UM = 2.0
+_SMOOTHING_UM = 4.0
+_SMALLEST_UM2 = 1000.0  # of a fragment or a hole
+
+
+def find_tissue(
+    source: PixelSource, region: shapely.Geometry, background: Floats, pixel_size_um: float
+) -> shapely.Geometry:
+    """The part of `region` that holds tissue, with its holes, in pixels. Empty for bare glass."""
+    region = region.intersection(shapely.box(0, 0, source.width, source.height))
+    if region.area == 0:
+        return shapely.Polygon()
+    bounds = clip(region.bounds, source, 4 * _SMOOTHING_UM / pixel_size_um)
+    downsample = max(_PIXEL_SIZE_UM / pixel_size_um, downsample_to_fit(bounds, 4096))
+    density = mean_density(source.read(bounds, downsample), background)
+    # Capped, so that smoothing leaves the edge of dark tissue where it is.
+    density = np.minimum(density, 2 * TISSUE_DENSITY)
+    density = ndimage.gaussian_filter(density, _SMOOTHING_UM / pixel_size_um / downsample)
+
+    padded = np.pad(density, 2, mode="edge")  # contours must reach past the image's edge
+    y, x = ((np.arange(n) - 1.5) * downsample for n in padded.shape)
+    contours = contourpy.contour_generator(x + bounds[0], y + bounds[1], padded, fill_type="OuterOffset")
+    smallest = _SMALLEST_UM2 / pixel_size_um**2
+    pieces = []
+    for points, offsets in zip(*contours.filled(TISSUE_DENSITY, np.inf), strict=True):
+        shell, *holes = np.split(np.asarray(points), np.asarray(offsets)[1:-1])
+        if shapely.Polygon(shell).area >= smallest:
+            pieces.append(shapely.Polygon(shell, [h for h in holes if shapely.Polygon(h).area >= smallest]))
+    tissue = shapely.union_all(shapely.make_valid(shapely.simplify(pieces, downsample / 4)))
+    return area_of(tissue.intersection(region))

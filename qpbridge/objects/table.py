@@ -1,0 +1,63 @@
+"""The one table that every source of objects becomes: a row an object, outlines in QuPath's pixels."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+
+from qpanalysis.shapes import centres
+
+COLUMNS = {
+    "project": "str",
+    "image": "str",
+    "object_id": "str",
+    "object_type": "str",  # tmaCore, annotation, cell, detection or tile
+    "name": "str",
+    "classification": "str",  # in full, such as `Tumor: Positive`
+    "parent_id": "str",  # empty at the top level
+    "core": "str",  # the label of the core that holds the object, however deep; a core's own label
+    "outline": "geometry",
+    "nucleus": "geometry",
+    "missing": "boolean",  # this and the next three describe cores
+    "grid_row": "Int32",  # from 0
+    "grid_column": "Int32",
+    "case_id": "str",
+    "metadata": "str",  # a JSON object
+}
+OUR_PREFIX = "qpbridge: "  # of the measurements that we write
+
+
+def object_table(columns: Mapping[str, Any], measurements: pd.DataFrame | None = None) -> gpd.GeoDataFrame:
+    """From any of `COLUMNS`, each a sequence or one value for all rows. `outline` sets the row count."""
+    rows = pd.RangeIndex(len(columns["outline"]))
+    fixed = {}
+    for name, kind in COLUMNS.items():
+        values = columns.get(name)
+        values = values.array if isinstance(values, pd.Series) else values
+        if kind == "geometry":
+            fixed[name] = gpd.GeoSeries(np.full(len(rows), None) if values is None else values, rows)
+        else:
+            fixed[name] = pd.Series(values, rows, kind)
+    table = gpd.GeoDataFrame(fixed, geometry="outline")
+    if measurements is None:
+        return table
+    renamed = {name: f"{name} (measurement)" for name in COLUMNS}
+    return pd.concat([table, measurements.set_axis(rows).rename(columns=renamed)], axis=1)
+
+
+def join_tables(tables: Iterable[gpd.GeoDataFrame]) -> gpd.GeoDataFrame:
+    """One table below another. A measurement that some lack is NaN there."""
+    return pd.concat([object_table({"outline": []}), *tables], ignore_index=True)
+
+
+def measurement_names(objects: gpd.GeoDataFrame) -> list[str]:
+    return [name for name in objects.columns if name not in COLUMNS]
+
+
+def positions(objects: gpd.GeoDataFrame) -> np.ndarray[Any, Any]:
+    """Rows of x, y: the centroid of the nucleus where there is one, as in QuPath, else of the outline."""
+    nuclei = objects["nucleus"].to_numpy()
+    return centres(np.where(shapely.is_geometry(nuclei), nuclei, objects["outline"].to_numpy()))

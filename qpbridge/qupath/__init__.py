@@ -1,0 +1,1 @@
+"""QuPath's projects and QuPath itself. Importing any of this starts no JVM."""
