@@ -16,11 +16,15 @@ def select_mrmr(standardised: Floats, positive: Flags, count: int) -> Integers:
     rows = len(positive)
     explained = ((positive - positive.mean()) / positive.std() @ standardised / rows) ** 2
     relevance = explained / np.maximum(1 - explained, 1e-12)
-    available = standardised.any(axis=0)
+    available = np.asarray(standardised.any(axis=0))
     redundancy = np.zeros(len(relevance))
     chosen: list[int] = []
     for _ in range(min(count, int(available.sum()))):
-        merit = relevance / redundancy if chosen else relevance
+        merit = (
+            relevance / np.where(redundancy > len(chosen) - 1e-12, np.inf, redundancy)
+            if chosen
+            else relevance
+        )
         chosen.append(int(np.where(available, merit, -1).argmax()))
         available[chosen[-1]] = False
         redundancy += np.maximum(np.abs(standardised[:, chosen[-1]] @ standardised) / rows, _LEAST_REDUNDANCY)

@@ -65,7 +65,7 @@ def summarise(scores: pd.DataFrame, permuted: Floats) -> dict[str, Any]:
         "accuracy": float(((units["probability"] >= 0.5) == units["positive"]).mean()),
         "majority_accuracy": float(max(outcomes.mean(), 1 - outcomes.mean())),
         "permutations": len(permuted),
-        "permutation_p": (as_good + 1) / (len(permuted) + 1) if len(permuted) else None,
+        "permutation_p": (int(as_good) + 1) / (len(permuted) + 1) if len(permuted) else None,
         "folds": int(units["fold"].nunique()),
         "repeats": int(units["repeat"].nunique()),
     }

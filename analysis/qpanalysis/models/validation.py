@@ -1,8 +1,8 @@
 """Repeated cross-validation in which everything is learned inside the training fold."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,23 @@ class Model:
     svm: Svm
     slope: float
     offset: float
+
+    @property
+    def columns(self) -> Integers:
+        """The features that the model uses, in order of choice."""
+        return self.svm.columns
+
+    def to_data(self) -> dict[str, Any]:
+        """Plain numbers and lists, for JSON."""
+        svm = {name: np.asarray(value).tolist() for name, value in asdict(self.svm).items()}
+        return {"version": 1, "svm": svm, "slope": self.slope, "offset": self.offset}
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "Model":
+        svm: dict[str, Any] = {
+            name: np.array(value) if isinstance(value, list) else value for name, value in data["svm"].items()
+        }
+        return cls(Svm(**svm), data["slope"], data["offset"])
 
     def probability(self, values: Floats) -> Floats:
         return np.asarray(special.expit(self.slope * self.svm.decide(values) + self.offset))
