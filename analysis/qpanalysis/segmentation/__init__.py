@@ -9,6 +9,7 @@ from qpanalysis.segmentation.stains import (
     estimate_background,
     estimate_stains,
     guess_stain_kind,
+    stain_problems,
 )
 from qpanalysis.segmentation.tissue import find_tissue
 
@@ -25,4 +26,5 @@ __all__ = [
     "find_nuclei",
     "find_tissue",
     "guess_stain_kind",
+    "stain_problems",
 ]

@@ -52,7 +52,9 @@ def find_nuclei(
     downsample = max(1.0, _PIXEL_SIZE_UM / pixel_size_um)
     um = pixel_size_um * downsample
     shapely.prepare(region)
-    tiles = [(np.empty(0, object), np.empty(0, object), np.empty((0, 2)))]
+    tiles: list[tuple[Shapes, Shapes, Floats]] = [
+        (np.empty(0, object), np.empty(0, object), np.empty((0, 2)))
+    ]
     for tile in _tiles(region, tile_px, downsample):
         bounds = clip(tile.bounds, source, np.ceil(_OVERLAP_UM / um) * downsample)
         densities = stains.separate(source.read(bounds, downsample))

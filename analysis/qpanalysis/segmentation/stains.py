@@ -18,7 +18,13 @@ STANDARD_VECTORS: dict[StainKind, Floats] = {
     "hdab": np.array([[0.651, 0.701, 0.290], [0.269, 0.568, 0.778]]),
 }
 TISSUE_DENSITY = 0.04  # mean optical density above which a pixel is not glass
+STAIN_NAMES: dict[StainKind, tuple[str, str]] = {
+    "he": ("Hematoxylin", "Eosin"),
+    "hdab": ("Hematoxylin", "DAB"),
+}
 _UNSCANNED_BELOW = 8
+_LEAST_BROWN_SHARE = 0.005
+_LEAST_PINKNESS = 0.015
 _FURTHEST_FROM_STANDARD_DEG = 25
 _LEAST_SEPARATION_DEG = 15
 
@@ -27,6 +33,7 @@ _LEAST_SEPARATION_DEG = 15
 class Stains:
     background: Floats  # red, green and blue of bare glass
     vectors: Floats  # two unit rows, as in STANDARD_VECTORS
+    notes: tuple[str, ...] = ()  # why a standard vector stands in for an estimate
 
     def separate(self, image: Rgb) -> Floats:
         """Each stain's optical density, by Ruifrok and Johnston's method: 2 × rows × columns."""
@@ -58,7 +65,9 @@ def estimate_background(source: PixelSource) -> Floats:
     neutral = np.ptp(image[glass], axis=1) <= 20
     if neutral.sum() >= 0.02 * darkest.size:
         return np.asarray(np.median(image[glass][neutral], axis=0))
-    return np.maximum(np.percentile(image.reshape(-1, 3), 99.9, axis=0), 1)
+    # Tissue tints even its brightest pixels, and a tinted background would hide that much stain.
+    brightness = ndimage.uniform_filter(image.mean(axis=2), 5)  # a scanner's sharpening outshines the glass
+    return np.full(3, max(np.percentile(brightness, 99.9), 1))
 
 
 def estimate_stains(source: PixelSource, background: Floats, kind: StainKind, pixel_size_um: float) -> Stains:
@@ -74,18 +83,53 @@ def estimate_stains(source: PixelSource, background: Floats, kind: StainKind, pi
     limits = np.percentile(np.arctan2(across, along), [1, 99])
     extremes = np.column_stack([np.cos(limits), np.sin(limits)]) @ plane.T
     extremes = extremes[np.argsort(extremes @ (standard[1] - standard[0]))]
-    likeness = extremes @ standard.T
-    plausible = (likeness.argmax(axis=1) == [0, 1]) & (extremes > 0).all(axis=1)
-    plausible &= likeness.diagonal() > np.cos(np.radians(_FURTHEST_FROM_STANDARD_DEG))
-    vectors = np.where(plausible[:, None], extremes, standard)
-    distinct = vectors[0] @ vectors[1] < np.cos(np.radians(_LEAST_SEPARATION_DEG))
-    return Stains(background, vectors if distinct else standard)
+    notes = []
+    if kind == "hdab":
+        if np.mean(density[:, 2] > density[:, 1]) < _LEAST_BROWN_SHARE:
+            extremes[1] = standard[1]
+            notes.append("there is too little DAB to estimate its colour")
+        else:
+            # Haematoxylin lies under all DAB, so even the brownest pixels lean towards it.
+            in_plane = standard[1] @ plane @ plane.T
+            candidates = np.array([extremes[1], in_plane / np.linalg.norm(in_plane)])
+            extremes[1] = candidates[np.argmin(candidates @ extremes[0])]
+    for stain in range(2):
+        if problem := _colour_problem(extremes[stain], stain, kind):
+            extremes[stain] = standard[stain]
+            notes.append(problem)
+    if problems := stain_problems(extremes, kind):
+        return Stains(background, standard, (*notes, *problems))
+    return Stains(background, extremes, tuple(notes))
+
+
+def stain_problems(vectors: Floats, kind: StainKind) -> list[str]:
+    """What is implausible about two stain vectors, from any source. Empty if nothing is."""
+    problems = [_colour_problem(vectors[stain], stain, kind) for stain in range(2)]
+    if (apart := _angle_deg(vectors[0], vectors[1])) < _LEAST_SEPARATION_DEG:
+        problems.append(f"the two stains are only {apart:.0f}° apart, too alike to separate")
+    return [problem for problem in problems if problem]
 
 
 def guess_stain_kind(source: PixelSource) -> StainKind:
-    """H&E if the tissue is mostly pink or purple, which absorb green more than red and blue."""
-    red, green, blue = _sample_tissue(source, estimate_background(source), 1).T
-    return "he" if np.median(2 * green / (red + blue + 1e-6)) > 1.4 else "hdab"
+    """H&E if much of the tissue is pinker than any mixture of haematoxylin and DAB."""
+    density = _sample_tissue(source, estimate_background(source), 1)
+    towards_pink = np.cross(*STANDARD_VECTORS["hdab"][::-1])
+    pinkness = density @ towards_pink / np.linalg.norm(density, axis=1) / np.linalg.norm(towards_pink)
+    return "he" if np.percentile(pinkness, 90) > _LEAST_PINKNESS else "hdab"
+
+
+def _colour_problem(vector: Floats, stain: int, kind: StainKind) -> str | None:
+    name = STAIN_NAMES[kind][stain]
+    if not (vector > 0).all():
+        return f"the {name} vector does not absorb in every channel"
+    own, other = (_angle_deg(vector, STANDARD_VECTORS[kind][index]) for index in (stain, 1 - stain))
+    if own > min(other, _FURTHEST_FROM_STANDARD_DEG):
+        return f"the {name} vector is {own:.0f}° from that stain's usual colour"
+    return None
+
+
+def _angle_deg(first: Floats, second: Floats) -> float:
+    return float(np.degrees(np.arctan2(np.linalg.norm(np.cross(first, second)), first @ second)))
 
 
 def _sample_tissue(source: PixelSource, background: Floats, downsample: float) -> Floats:
@@ -93,7 +137,7 @@ def _sample_tissue(source: PixelSource, background: Floats, downsample: float) -
     rows, columns = np.nonzero(mean_density(small, background) > 2 * TISSUE_DENSITY)
     patches = [np.empty((0, 3), np.float32)]
     for pick in np.linspace(0, len(rows) - 1, min(32, len(rows))).astype(int):
-        x, y = columns[pick] * scale, rows[pick] * scale
+        x, y = float(columns[pick] * scale), float(rows[pick] * scale)
         patch = source.read(clip((x, y, x, y), source, 64 * downsample), downsample)
         strength = mean_density(patch, background)
         patches.append(optical_density(patch, background)[(strength > 0.12) & (strength < 1)])

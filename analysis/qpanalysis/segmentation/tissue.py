@@ -11,7 +11,8 @@ from qpanalysis.segmentation.stains import TISSUE_DENSITY, mean_density
 from qpanalysis.shapes import area_of
 
 _PIXEL_SIZE_UM = 2.0
-_SMOOTHING_UM = 4.0
+_SMOOTHING_UM = 2.0
+_WIDEST_GAP_UM = 14.0
 _SMALLEST_UM2 = 1000.0  # of a fragment or a hole
 
 
@@ -22,12 +23,14 @@ def find_tissue(
     region = region.intersection(shapely.box(0, 0, source.width, source.height))
     if region.area == 0:
         return shapely.Polygon()
-    bounds = clip(region.bounds, source, 4 * _SMOOTHING_UM / pixel_size_um)
+    bounds = clip(region.bounds, source, 2 * _WIDEST_GAP_UM / pixel_size_um)
     downsample = max(_PIXEL_SIZE_UM / pixel_size_um, downsample_to_fit(bounds, 4096))
     density = mean_density(source.read(bounds, downsample), background)
-    # Capped, so that smoothing leaves the edge of dark tissue where it is.
-    density = np.minimum(density, 2 * TISSUE_DENSITY)
-    density = ndimage.gaussian_filter(density, _SMOOTHING_UM / pixel_size_um / downsample)
+    um = pixel_size_um * downsample
+    # Capped, so that smoothing leaves the edge of dark tissue where it is; closed, so that it spares
+    # loose stroma and the thin walls of fat.
+    density = ndimage.grey_closing(np.minimum(density, 3 * TISSUE_DENSITY), int(_WIDEST_GAP_UM / um) | 1)
+    density = ndimage.gaussian_filter(density, _SMOOTHING_UM / um)
 
     padded = np.pad(density, 2, mode="edge")  # contours must reach past the image's edge
     y, x = ((np.arange(n) - 1.5) * downsample for n in padded.shape)
@@ -36,7 +39,7 @@ def find_tissue(
     pieces = []
     for points, offsets in zip(*contours.filled(TISSUE_DENSITY, np.inf), strict=True):
         shell, *holes = np.split(np.asarray(points), np.asarray(offsets)[1:-1])
-        if shapely.Polygon(shell).area >= smallest:
+        if shapely.Polygon(shell).convex_hull.area >= smallest:  # lace has extent, but little area
             pieces.append(shapely.Polygon(shell, [h for h in holes if shapely.Polygon(h).area >= smallest]))
     tissue = shapely.union_all(shapely.make_valid(shapely.simplify(pieces, downsample / 4)))
     return area_of(tissue.intersection(region))
