@@ -57,7 +57,7 @@ def _edges(window: shapely.Geometry) -> Floats:
     rings = shapely.get_rings(shapely.get_parts(shapely.orient_polygons(window)))
     vertices, ring = shapely.get_coordinates(rings, return_index=True)
     real = (ring[:-1] == ring[1:]) & (vertices[:-1] != vertices[1:]).any(axis=1)
-    return np.stack([vertices[:-1], vertices[1:]], axis=1)[real]
+    return np.asarray(np.stack([vertices[:-1], vertices[1:]], axis=1)[real])
 
 
 def _edges_near(points: Floats, edges: Floats, reach: float) -> tuple[Integers, Integers]:
