@@ -1,0 +1,170 @@
+"""Results on their way to QuPath: the folder that groovy/import_results.groovy applies.
+
+`results.json` lists the images. Each has a zip of little-endian arrays, which `contents.json` describes.
+"""
+
+import hashlib
+import json
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+
+from qpanalysis.arrays import Shapes
+from qpbridge.errors import InputError, listing
+from qpbridge.objects.fingerprints import is_ring
+from qpbridge.objects.ids import UUID_PATTERN, id_words
+from qpbridge.objects.ownership import class_names
+from qpbridge.objects.table import measurement_names, object_table
+from qpbridge.qupath.project import ProjectImage
+
+FORMAT_VERSION = 1
+MANIFEST = "results.json"
+ROOT = "root"  # stands for the ID of an image's root object
+_TYPES = ["tmaCore", "annotation", "cell", "detection", "tile"]
+_Members = Iterator[tuple[str, Any]]
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What to do to one image. An object that is both in `added` and in `removed` is left untouched."""
+
+    image: ProjectImage
+    read_digest: str | None  # `data_digest(image)`, taken before the objects were read
+    added: gpd.GeoDataFrame = field(default_factory=lambda: object_table({"outline": []}))
+    removed: Sequence[str] = ()
+    # By object ID: measurements, of which NaN removes one, and `classification`.
+    values: pd.DataFrame = field(default_factory=pd.DataFrame)
+    # A predicted class is marked as ours and never replaces the user's. Any other class replaces what is there.
+    predicted: bool = True
+
+
+def data_digest(image: ProjectImage) -> str | None:
+    """SHA-256 of the image's data file; None if it has none yet."""
+    try:
+        with image.data_file.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except FileNotFoundError:
+        return None
+
+
+def write_results(folder: Path, changes: Iterable[Changes]) -> None:
+    """Store the changes to one project's images in place of any results that the folder holds."""
+    folder.mkdir(parents=True, exist_ok=True)
+    images: dict[str, dict[str, Any]] = {}
+    projects = set()
+    with tempfile.TemporaryDirectory(dir=folder) as draft:
+        for change in changes:
+            image = change.image
+            file = f"image-{image.entry_id}.zip"
+            projects.add(image.project)
+            if file in images or len(projects) > 1:
+                raise ValueError("A results folder holds one project, and each of its images once.")
+            _write_zip(Path(draft, file), _members(change))
+            images[file] = {"entry": str(image.entry_id), "name": image.name, "digest": change.read_digest}
+        # Without its manifest, a folder that is half old and half new cannot be applied.
+        for old in [folder / MANIFEST, *folder.glob("image-*.zip")]:
+            old.unlink(missing_ok=True)
+        manifest = {"format": "qpbridge results", "version": FORMAT_VERSION, "images": images}
+        Path(draft, MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", "utf-8", newline="\n")
+        for file in [*images, MANIFEST]:
+            Path(draft, file).replace(folder / file)
+
+
+def _write_zip(path: Path, members: _Members) -> None:
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members:
+            info = zipfile.ZipInfo(name)  # dated 1980, so that the bytes repeat
+            info.create_system = 0
+            is_json = name.endswith(".json")
+            archive.writestr(info, json.dumps(content) if is_json else np.ascontiguousarray(content).tobytes())
+
+
+def _members(change: Changes) -> _Members:
+    where = f"{change.image.project}, image '{change.image.name}'"
+    added, values = change.added, change.values
+    _check_added(added, where)
+    measured = [name for name in values.columns if name != "classification"]
+    yield (
+        "contents.json",
+        {
+            "predicted": change.predicted,
+            "gridWidth": _grid_width(added[added["object_type"] == "tmaCore"], where),
+            "added": measurement_names(added),
+            "values": measured,
+        },
+    )
+    yield "removed/id", _ids(pd.Series(change.removed, dtype="str"), where)
+    yield "added/id", _ids(added["object_id"], where, once=True)
+    yield "added/parent", _ids(added["parent_id"].fillna(ROOT).replace("", ROOT), where)
+    yield "added/missing", added["missing"].fillna(False).to_numpy(np.uint8)
+    for name in ("object_type", "name", "case_id", "metadata"):
+        yield from _texts(f"added/{name}", added[name])
+    yield from _texts("added/classification", class_names(added["classification"]))
+    outlines, cores = added["outline"].to_numpy().copy(), (added["object_type"] == "tmaCore").to_numpy()
+    outlines[cores] = shapely.multipoints(shapely.bounds(outlines[cores]).reshape(-1, 2, 2))
+    yield from _shapes("added/outline", outlines)
+    yield from _shapes("added/nucleus", added["nucleus"].to_numpy())
+    for number, name in enumerate(measurement_names(added)):
+        yield f"added/{number}", added[name].to_numpy("<f4", na_value=np.nan)
+    yield "values/id", _ids(values.index.to_series().astype("str"), where, once=True)
+    if "classification" in values:
+        yield from _texts("values/classification", class_names(values["classification"]))
+    for number, name in enumerate(measured):
+        yield f"values/{number}", values[name].to_numpy("<f8", na_value=np.nan)
+
+
+def _check_added(added: gpd.GeoDataFrame, where: str) -> None:
+    outlines = added["outline"].to_numpy()
+    wrong = ~added["object_type"].isin(_TYPES) | ~np.isfinite(shapely.bounds(outlines)).all(axis=1)
+    if wrong.any():
+        raise InputError(
+            f"{where}: objects {listing(added['object_id'][wrong])} cannot be written. "
+            f"Each needs an outline and one of the types {listing(_TYPES)}."
+        )
+
+
+def _grid_width(cores: gpd.GeoDataFrame, where: str) -> int:
+    if cores.empty:
+        return 0
+    rows, columns = (cores[name].fillna(-1).to_numpy(int) for name in ("grid_row", "grid_column"))
+    width = int(columns.max()) + 1
+    if width < 1 or len(cores) % width or (rows * width + columns != np.arange(len(cores))).any():
+        raise InputError(f"{where}: the cores do not fill a grid, row by row. Mark empty positions as missing.")
+    return width
+
+
+def _ids(texts: pd.Series, where: str, *, once: bool = False) -> np.ndarray[Any, Any]:
+    texts = texts.str.lower().replace(ROOT, "00000000-0000-0000-0000-000000000000")
+    if len(wrong := texts[~texts.str.fullmatch(UUID_PATTERN)]):
+        raise InputError(f"{where}: {listing(wrong)} are not object IDs. Use the IDs of QuPath's objects.")
+    if once and len(repeated := texts[texts.duplicated()]):
+        raise InputError(f"{where}: {listing(repeated)} have more than one row. Keep one row an object.")
+    return id_words(texts).astype("<u8")
+
+
+def _texts(name: str, texts: pd.Series) -> _Members:
+    codes, distinct = pd.factorize(texts)
+    yield name, codes.astype("<i4")
+    yield f"{name}.json", list(distinct)
+
+
+def _shapes(name: str, shapes: Shapes) -> _Members:
+    """A size for each shape: positive counts a ring's vertices, negative the bytes of its WKB, 0 is none."""
+    rings = is_ring(shapes)
+    others = ~rings & shapely.is_geometry(shapes) & ~shapely.is_empty(shapes)
+    blobs = shapely.to_wkb(shapes[others], output_dimension=2, byte_order=1)
+    sizes = np.zeros(len(shapes), "<i4")
+    sizes[rings] = shapely.get_num_coordinates(shapes[rings]) - 1
+    sizes[others] = [-len(blob) for blob in blobs]
+    closing = np.cumsum(sizes[rings] + 1) - 1
+    yield name, sizes
+    yield f"{name}.vertices", np.delete(shapely.get_coordinates(shapes[rings]).astype("<f4"), closing, axis=0)
+    yield f"{name}.wkb", np.frombuffer(b"".join(blobs), np.uint8)
