@@ -37,7 +37,9 @@ def fingerprints(objects: gpd.GeoDataFrame) -> Hashes:
         objects["grid_column"].fillna(0).to_numpy(np.uint64),
         _shape_hashes(outlines),
         _shape_hashes(objects["nucleus"].to_numpy()),
-        value_hashes(objects, [name for name in measurement_names(objects) if not name.startswith(OUR_PREFIX)]),
+        value_hashes(
+            objects, [name for name in measurement_names(objects) if not name.startswith(OUR_PREFIX)]
+        ),
     ]
     hashes = np.zeros(len(objects), np.uint64)
     for part in parts:
@@ -88,7 +90,9 @@ def stored_shapes(shapes: Shapes) -> Shapes:
     awkward = shapely.is_geometry(stored) & ~(is_ring(stored) & shapely.is_valid(stored))
     repaired = shapely.make_valid(stored[awkward], method="structure", keep_collapsed=False)
     repaired = shapely.set_precision(shapely.set_precision(repaired, _GRID_PX), 0)
-    repaired = np.where(shapely.get_num_geometries(repaired) == 1, shapely.get_geometry(repaired, 0), repaired)
+    repaired = np.where(
+        shapely.get_num_geometries(repaired) == 1, shapely.get_geometry(repaired, 0), repaired
+    )
     stored[awkward] = np.where(shapely.is_empty(repaired), stored[awkward], repaired)
     return np.asarray(stored)
 

@@ -12,7 +12,9 @@ _DIGITS = np.delete(np.arange(36), [8, 13, 18, 23])
 def id_texts(words: NDArray[np.uint64]) -> pd.Series:
     """From rows of a UUID's high and low 64 bits."""
     letters = np.full((len(words), 36), ord("-"), np.uint8)
-    letters[:, _DIGITS] = np.frombuffer(words.astype(">u8").tobytes().hex().encode(), np.uint8).reshape(-1, 32)
+    letters[:, _DIGITS] = np.frombuffer(words.astype(">u8").tobytes().hex().encode(), np.uint8).reshape(
+        -1, 32
+    )
     fixed = pa.FixedSizeBinaryArray.from_buffers(pa.binary(36), len(words), [None, pa.py_buffer(letters)])
     return pd.Series(fixed.cast(pa.large_binary()).cast(pa.large_string()), dtype="str")
 

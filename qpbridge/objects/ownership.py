@@ -51,7 +51,9 @@ def claim(objects: gpd.GeoDataFrame, salt: str, *, display: bool = False) -> gpd
     objects[names] = objects[names].astype(np.float32).astype(float)
 
     hashes = fingerprints(objects)
-    group = text_hash(f"{salt}\n{value_hashes(objects, names).sum()}") >> 44 << 28 | int(hashes.sum()) & _SUM_MASK
+    group = (
+        text_hash(f"{salt}\n{value_hashes(objects, names).sum()}") >> 44 << 28 | int(hashes.sum()) & _SUM_MASK
+    )
     mark = int((_DISPLAY if display else _MADE).replace("-", ""), 16)
     words = np.empty((len(objects), 2), np.uint64)
     words[:, 0] = group << 16 | mark >> 16
@@ -154,4 +156,6 @@ def _parent_rows(objects: gpd.GeoDataFrame) -> Integers:
 
 
 def _marked(objects: gpd.GeoDataFrame, mark: str) -> Flags:
-    return np.array(objects["object_id"].str.fullmatch(f"[0-9a-f]{{8}}-[0-9a-f]{{4}}-{mark}-[0-9a-f]{{12}}"), bool)
+    return np.array(
+        objects["object_id"].str.fullmatch(f"[0-9a-f]{{8}}-[0-9a-f]{{4}}-{mark}-[0-9a-f]{{12}}"), bool
+    )

@@ -42,7 +42,7 @@ class Changes:
     removed: Sequence[str] = ()
     # By object ID: measurements, of which NaN removes one, and `classification`.
     values: pd.DataFrame = field(default_factory=pd.DataFrame)
-    # A predicted class is marked as ours and never replaces the user's. Any other class replaces what is there.
+    # A predicted class is marked as ours, and never replaces the class that a user gave.
     predicted: bool = True
 
 
@@ -84,7 +84,9 @@ def _write_zip(path: Path, members: _Members) -> None:
             info = zipfile.ZipInfo(name)  # dated 1980, so that the bytes repeat
             info.create_system = 0
             is_json = name.endswith(".json")
-            archive.writestr(info, json.dumps(content) if is_json else np.ascontiguousarray(content).tobytes())
+            archive.writestr(
+                info, json.dumps(content) if is_json else np.ascontiguousarray(content).tobytes()
+            )
 
 
 def _members(change: Changes) -> _Members:
@@ -137,7 +139,9 @@ def _grid_width(cores: gpd.GeoDataFrame, where: str) -> int:
     rows, columns = (cores[name].fillna(-1).to_numpy(int) for name in ("grid_row", "grid_column"))
     width = int(columns.max()) + 1
     if width < 1 or len(cores) % width or (rows * width + columns != np.arange(len(cores))).any():
-        raise InputError(f"{where}: the cores do not fill a grid, row by row. Mark empty positions as missing.")
+        raise InputError(
+            f"{where}: the cores do not fill a grid, row by row. Mark empty positions as missing."
+        )
     return width
 
 

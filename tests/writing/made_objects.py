@@ -46,7 +46,9 @@ def cells(count=5, parent=None, seed=0):
 
 def users(object_type, parent=None, number=1, **columns):
     identity = {"object_id": str(uuid.UUID(int=number, version=4)), "parent_id": parent}
-    return object_table({"outline": [shapely.box(30, 30, 40, 40)], "object_type": object_type} | identity | columns)
+    return object_table(
+        {"outline": [shapely.box(30, 30, 40, 40)], "object_type": object_type} | identity | columns
+    )
 
 
 def tma(seed=0, shift=0.0):

@@ -29,7 +29,7 @@ def test_ids_are_repeatable_unique_version_8_uuids():
 
 def test_the_id_scheme_never_changes():
     square = users("detection", classification="Tumor").assign(Area=0.1)
-    assert claim(square, "salt")["object_id"][0] == "PINNED"
+    assert claim(square, "salt")["object_id"][0] == "8f260898-0cd3-8b1d-9e0b-00000031f1b3"
 
 
 @pytest.mark.parametrize("name", ["DAB", "qpbridge: risk"])
@@ -67,7 +67,9 @@ def test_an_edit_gives_the_user_that_group_and_the_grid_above_it(column, value):
 def test_deleting_or_adding_a_cell_is_an_edit():
     objects = tma()
     assert own_ids(objects.drop(5)) == list(objects["object_id"][9:])
-    assert own_ids(join_tables([objects, users("detection", objects["object_id"][0])])) == own_ids(objects.drop(5))
+    assert own_ids(join_tables([objects, users("detection", objects["object_id"][0])])) == own_ids(
+        objects.drop(5)
+    )
 
 
 @pytest.mark.parametrize(("column", "value"), [("missing", True), ("case_id", "P7"), ("grid_column", 5)])
@@ -85,7 +87,9 @@ def test_an_annotation_in_a_core_keeps_the_grid_but_one_beside_it_does_not():
 
 def test_display_objects_are_never_input_and_once_edited_are_never_replaced():
     region = users("annotation")
-    shown = claim(join_tables([users("annotation", region["object_id"][0], n) for n in (2, 3)]), "a", display=True)
+    shown = claim(
+        join_tables([users("annotation", region["object_id"][0], n) for n in (2, 3)]), "a", display=True
+    )
     objects = join_tables([region, shown, users("cell", shown["object_id"][0], 4)])
     objects.loc[2, "name"] = "mine now"
     assert own_ids(objects) == [shown["object_id"][0]]
