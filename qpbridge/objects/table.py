@@ -1,11 +1,14 @@
 """The one table that every source of objects becomes: a row an object, outlines in QuPath's pixels."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import shapely
 
 from qpanalysis.shapes import centres
@@ -27,6 +30,7 @@ COLUMNS = {
     "case_id": "str",
     "metadata": "str",  # a JSON object
 }
+PLANE_COLUMNS = ["Z index", "Time index"]  # measurements, present only if some object is off the first plane
 OUR_PREFIX = "qpbridge: "  # of the measurements that we write
 
 
@@ -61,3 +65,21 @@ def positions(objects: gpd.GeoDataFrame) -> np.ndarray[Any, Any]:
     """Rows of x, y: the centroid of the nucleus where there is one, as in QuPath, else of the outline."""
     nuclei = objects["nucleus"].to_numpy()
     return centres(np.where(shapely.is_geometry(nuclei), nuclei, objects["outline"].to_numpy()))
+
+
+def metadata_text(items: Mapping[str, str | None]) -> str | None:
+    """The `metadata` column's value for an object's keys and values."""
+    present = {key: value for key, value in items.items() if key is not None and value is not None}
+    return json.dumps(present, ensure_ascii=False, sort_keys=True) if present else None
+
+
+def stable_ids(ids: pd.Series, source: str) -> pd.Series:
+    """Fill gaps with UUIDs that depend only on `source` and the row, so that every reading agrees."""
+    rows = np.flatnonzero(ids.isna())
+    if not len(rows):
+        return ids
+    random = np.frombuffer(hashlib.shake_128(source.encode()).digest(16 * len(ids)), np.uint8)
+    digits = np.frombuffer(random.reshape(-1, 16)[rows].tobytes().hex().encode(), "S1").reshape(-1, 32)
+    texts = np.insert(digits, [8, 12, 16, 20], b"-", axis=1).view("S36")[:, 0]
+    filled = pa.array(texts).cast("large_string")
+    return ids.fillna(pd.Series(filled, ids.index[rows], "str"))
