@@ -31,6 +31,16 @@ COLUMNS = {
     "metadata": "str",  # a JSON object
 }
 PLANE_COLUMNS = ["Z index", "Time index"]  # measurements, present only if some object is off the first plane
+# What each type is called in any version's GeoJSON and tables, in lower case.
+TYPE_NAMES = {
+    **dict.fromkeys(["tmacore", "tma core", "tma_core", "tmacoreobject"], "tmaCore"),
+    **{
+        name: kind
+        for kind in ("annotation", "cell", "detection", "tile", "root")
+        for name in (kind, f"path{kind}object")
+    },
+}
+MOST_VALUES = 2**30  # objects times measurements, in one file
 OUR_PREFIX = "qpbridge: "  # of the measurements that we write
 
 

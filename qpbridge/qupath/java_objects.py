@@ -43,7 +43,7 @@ class JavaObjects:
         counts = self._counts[nodes]
         place = np.where(place < 0, place + counts, place)
         require(self._hold_slots(nodes) & (place >= 0) & (place < counts), "an object is incomplete")
-        return self._stream.slots[self._starts[nodes] + place]
+        return np.asarray(self._stream.slots[self._starts[nodes] + place])
 
     def contents(self, nodes: Integers) -> tuple[Integers, Integers]:
         """Every slot of the nodes, and before that the index in `nodes` that each is from."""

@@ -14,14 +14,13 @@ from qpanalysis.arrays import Flags, Floats, Integers
 from qpbridge.errors import InputError
 from qpbridge.objects.hierarchy import ancestors, hierarchy_table
 from qpbridge.objects.rois import runs
-from qpbridge.objects.table import metadata_text, object_table, stable_ids
+from qpbridge.objects.table import MOST_VALUES, metadata_text, object_table, stable_ids
 from qpbridge.qupath import java_stream
 from qpbridge.qupath.java_objects import JavaObjects, require
 from qpbridge.qupath.project import ProjectImage
 from qpbridge.qupath.qpdata_rois import read_rois
 
 LARGEST_BYTES = 16 * 2**30
-MOST_VALUES = 2**30
 _TYPES = {
     "TMACoreObject": "tmaCore",
     "PathAnnotationObject": "annotation",
@@ -225,7 +224,7 @@ class _MeasurementColumns:
         numbers = [
             self._numbers.setdefault(text, len(self._numbers)) for text in texts.dictionary.to_pylist()
         ]
-        return np.array(numbers, int)[texts.indices.to_numpy()][codes]
+        return np.asarray(np.array(numbers, int)[texts.indices.to_numpy()][codes])
 
     def put(self, rows: Integers, columns: Integers, values: Floats) -> None:
         width, length = self._values.shape

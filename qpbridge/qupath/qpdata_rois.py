@@ -42,7 +42,7 @@ def read_rois(java: JavaObjects, nodes: Integers) -> Rois:
 
 
 def _inserted(vertices: Floats, before: Integers, corners: Floats) -> Floats:
-    """Corners are doubles, so the vertices of polygons widen to match. As complex numbers, rows move whole."""
+    """Corners are doubles, so the other vertices widen to match. As complex numbers, rows move whole."""
     points = np.insert(vertices.view(np.complex64)[:, 0].astype(complex), before, corners.view(complex)[:, 0])
     return points.view(float).reshape(-1, 2)
 

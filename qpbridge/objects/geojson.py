@@ -1,0 +1,224 @@
+"""GeoJSON from any version of QuPath, or from other tools. `geojson_text` has the writing side's detail."""
+
+import json
+from array import array
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+
+from qpbridge.atomic import replacing
+from qpbridge.errors import InputError, listing
+from qpbridge.objects.geojson_text import feature_lines
+from qpbridge.objects.hierarchy import completed, place_by_position
+from qpbridge.objects.rois import RoiKind, Rois
+from qpbridge.objects.table import MOST_VALUES, TYPE_NAMES, metadata_text, object_table, stable_ids
+from qpbridge.tables import read_text
+
+_BATCH = 10_000  # objects
+_FIELDS = [
+    "object_id",
+    "object_type",
+    "name",
+    "classification",
+    "missing",
+    "grid_row",
+    "grid_column",
+    "metadata",
+]
+
+
+def read_geojson(path: Path) -> gpd.GeoDataFrame:
+    """The objects of one image, named after the file. Those without a parent are placed by position."""
+    features = _Features()
+    text = read_text(path)
+    source = f"{path.name} {len(text)}"
+    try:
+        # Each feature is reduced to a row as soon as it is parsed, which bounds the memory.
+        features.add_rest(json.loads(text, object_hook=features.reduce))
+        del text
+        objects = features.table(source, Path(path.name.removesuffix(".gz")).stem)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path} is not valid JSON ({error}). It may be cut short: export it again."
+        ) from error
+    except (
+        *(ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError),
+        shapely.errors.ShapelyError,
+    ) as error:
+        raise InputError(
+            f"{path} is not GeoJSON that can be read, after {len(features.rows):,} objects "
+            f"({type(error).__name__}: {str(error).strip()}). Export it again."
+        ) from error
+    return place_by_position(objects)
+
+
+def write_geojson(objects: gpd.GeoDataFrame, path: Path) -> None:
+    """One image's objects, as strict JSON with valid shapes, for QuPath's `File > Import objects`."""
+    if len(images := objects[["project", "image"]].drop_duplicates()) > 1:
+        raise InputError(f"{path} can hold one image's objects, not those of {listing(images['image'])}.")
+    if objects["outline"].isna().any():
+        raise InputError(
+            f"{path} needs positions in pixels, and some objects have none. Give the pixel size."
+        )
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
+        file.write('{"type":"FeatureCollection","features":[')
+        for first in range(0, len(objects), _BATCH):
+            file.write(",\n" if first else "\n")
+            file.write(",\n".join(feature_lines(objects.iloc[first : first + _BATCH])))
+        file.write("\n]}\n")
+
+
+class _Row(int):
+    """Stands in the parsed JSON for a feature that has been read."""
+
+
+class _Features:
+    def __init__(self) -> None:
+        self.rows: list[tuple[Any, ...]] = []
+        self._parents, self._planes = array("q"), array("q")
+        self._outlines, self._nuclei = _Shapes(), _Shapes()
+        # Rows and values, for each set of measurement names.
+        self._measured: dict[tuple[str, ...], tuple[array[int], array[float]]] = {}
+
+    def reduce(self, item: dict[str, Any]) -> Any:
+        is_feature = item.get("type") == "Feature" and ("geometry" in item or "properties" in item)
+        if not is_feature and not isinstance(item.get("geometry"), dict):
+            return item
+        properties, geometry = item.get("properties") or {}, item.get("geometry")
+        children = properties.get("childObjects", properties.get("children"))
+        stated = [properties.get(key) for key in ("objectType", "object_type", "type")] + [item.get("id")]
+        kind = next(
+            (TYPE_NAMES[n.lower()] for n in stated if isinstance(n, str) and n.lower() in TYPE_NAMES), None
+        )
+        if kind == "root":
+            return _Row(-1)
+        if not geometry:
+            raise ValueError("a feature has no geometry")
+        row = _Row(len(self.rows))
+        for child in children if isinstance(children, list) else ():
+            if isinstance(child, _Row) and child >= 0:
+                self._parents[child] = row
+        self._outlines.add(geometry)
+        self._nuclei.add(item.get("nucleusGeometry"))
+        self._measure(row, properties.get("measurements") or {})
+        plane = geometry.get("plane", {})
+        self._planes.extend((plane.get("z", 0), plane.get("t", 0)))
+        self._parents.append(-1)
+        self.rows.append(_fields(item.get("id"), kind or "annotation", properties))
+        return row
+
+    def add_rest(self, content: Any) -> None:
+        """Check what is left around the features. A bare geometry is an annotation."""
+        items = content.get("features", [content]) if isinstance(content, dict) else content
+        for item in items if isinstance(items, list) else [items]:
+            if isinstance(item, _Row):
+                continue
+            if not isinstance(item, dict) or not {"coordinates", "geometries"} & item.keys():
+                raise ValueError("it holds something other than features")
+            self.reduce({"geometry": item})
+
+    def table(self, source: str, image: str) -> gpd.GeoDataFrame:
+        columns: dict[str, Any] = dict(zip(_FIELDS, map(list, zip(*self.rows, strict=True)), strict=False))
+        ids = pd.Series(columns.get("object_id"), dtype="str")
+        ids = stable_ids(ids.mask(ids.duplicated()), source)
+        columns |= {
+            "image": image,
+            "object_id": ids,
+            "parent_id": ids.array.take(np.array(self._parents), allow_fill=True),
+            "outline": self._outlines.shapes(),
+            "nucleus": self._nuclei.shapes(),
+        }
+        return completed(object_table(columns, self._measurements()), np.reshape(self._planes, (-1, 2)))
+
+    def _measure(self, row: int, measurements: Any) -> None:
+        if isinstance(measurements, list):
+            measurements = {item["name"]: item["value"] for item in measurements}
+        if (names := tuple(measurements)) not in self._measured:
+            self._measured[names] = array("q"), array("d")
+        rows, values = self._measured[names]
+        rows.append(row)
+        try:
+            values.fromlist(list(measurements.values()))
+        except TypeError:  # QuPath quotes NaN and infinity
+            values.extend(np.nan if value is None else float(value) for value in measurements.values())
+
+    def _measurements(self) -> pd.DataFrame:
+        numbers = {name: n for n, name in enumerate(dict.fromkeys(chain.from_iterable(self._measured)))}
+        if len(numbers) * len(self.rows) > MOST_VALUES:
+            raise ValueError(f"its measurements make a table of over {MOST_VALUES:,} values")
+        table = np.full((len(self.rows), len(numbers)), np.nan, order="F")
+        for names, (rows, values) in self._measured.items():
+            table[np.ix_(rows, [numbers[name] for name in names])] = np.reshape(values, (len(rows), -1))
+        return pd.DataFrame(table, columns=[str(name) for name in numbers], copy=False)
+
+
+def _fields(identifier: Any, kind: str, properties: dict[str, Any]) -> tuple[Any, ...]:
+    """A value for each of `_FIELDS`."""
+    # Before 0.3, the ID was the object's type.
+    identifier = None if identifier is None or str(identifier).lower() in TYPE_NAMES else str(identifier)
+    name, metadata = properties.get("name"), properties.get("metadata")
+    core = (bool(properties.get("isMissing")), properties.get("gridRow"), properties.get("gridColumn"))
+    return (
+        identifier,
+        kind,
+        None if name is None else str(name),
+        _class_name(properties.get("classification")),
+        *(core if kind == "tmaCore" else (None, None, None)),
+        metadata_text({key: str(text) for key, text in metadata.items() if text is not None})
+        if isinstance(metadata, dict)
+        else None,
+    )
+
+
+def _class_name(classification: Any) -> str | None:
+    if isinstance(classification, dict):
+        classification = classification.get("names", classification.get("name"))
+    if classification is None:
+        return None
+    parts = classification if isinstance(classification, list) else str(classification).split(":")
+    return ": ".join(str(part).strip() for part in parts) or None
+
+
+class _Shapes:
+    """Gathers geometries. The usual one, a polygon of one ring, never becomes a Python object."""
+
+    def __init__(self) -> None:
+        self._kinds, self._counts, self._vertices = array("b"), array("q"), array("d")
+        self._wkb: list[bytes] = []
+
+    def add(self, geometry: dict[str, Any] | None) -> None:
+        kind, vertices = self._split(geometry) if geometry else (RoiKind.NONE, [])
+        self._kinds.append(kind)
+        self._counts.append(len(vertices) // 2)
+        self._vertices.fromlist(vertices)
+
+    def _split(self, geometry: dict[str, Any]) -> tuple[RoiKind, list[float]]:
+        rings = geometry.get("coordinates", ())
+        if geometry["type"] == "Point" and len(rings) == 2:
+            return RoiKind.POINTS, list(rings)
+        if geometry["type"] == "Polygon" and len(rings) == 1 and not geometry.get("isEllipse"):
+            vertices = list(chain.from_iterable(rings[0]))
+            if len(vertices) == 2 * len(rings[0]):
+                return RoiKind.POLYGON, vertices
+        with np.errstate(invalid="ignore"):
+            shape = shapely.force_2d(shapely.geometry.shape(geometry))
+        _require_finite(shapely.get_coordinates(shape))
+        if geometry.get("isEllipse") and not shape.is_empty:
+            return RoiKind.ELLIPSE, list(shape.bounds)
+        self._wkb.append(shape.wkb)
+        return RoiKind.WKB, []
+
+    def shapes(self) -> Any:
+        vertices = np.frombuffer(self._vertices).reshape(-1, 2)
+        _require_finite(vertices)
+        return Rois(np.array(self._kinds), np.array(self._counts), vertices, self._wkb).shapes()
+
+
+def _require_finite(vertices: Any) -> None:
+    if not np.isfinite(vertices).all():
+        raise ValueError("a coordinate is not a number")
