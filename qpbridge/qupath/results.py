@@ -48,8 +48,12 @@ class Changes:
 
 def data_digest(image: ProjectImage) -> str | None:
     """SHA-256 of the image's data file; None if it has none yet."""
+    return file_digest(image.data_file)
+
+
+def file_digest(path: Path) -> str | None:
     try:
-        with image.data_file.open("rb") as file:
+        with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except FileNotFoundError:
         return None
