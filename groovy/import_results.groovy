@@ -182,9 +182,10 @@ class ImageChanges {
         removed = old.size()
         setGrid(ids, old)
         update(this.ids('values/id'))
+        if (unknown && !data.hasIds)
+            throw new Refusal('Its objects have no IDs yet. Save it in QuPath 0.4 or later, and read it again.')
         if (unknown)
-            throw new Refusal(!data.hasIds ? 'Its objects have no IDs yet. Save it in QuPath 0.4 or later, and read it again.' :
-                "${unknown.size()} IDs are unknown, or shared by several objects, such as ${unknown.first()}. Read the image again.")
+            throw new Refusal("${unknown.size()} IDs are unknown or name several objects, such as ${unknown.first()}. Read it again.")
         if (hierarchy.nObjects() + 1 != before.size() + added - removed)
             throw new Refusal('Some of the new objects are inside themselves. Correct their parent_id.')
     }
@@ -371,8 +372,8 @@ class ResultsImport {
     Path base, undo, draft
     Set<PathClass> classes = new LinkedHashSet<>()
     Map<String, Map<String, String>> files = [:]  // by path within the project: the digests before and after
-    Map<String, List<String>> lists = [changed: [], unchanged: [], missing_slides: []] as Map<String, List<String>>
-    Map<String, Integer> counts = [added: 0, removed: 0, updated: 0, kept_classes: 0]
+    List<String> changed = [], unchanged = [], missingSlides = []
+    int added, removed, updated, keptClasses
 
     static String apply(String project, String folder) {
         Path file = Path.of(project).toAbsolutePath(), undo = file.resolveSibling('.qpbridge-undo')
@@ -391,16 +392,24 @@ class ResultsImport {
                 work.draft.toFile().deleteDir()
             }
         }
-        return new Gson().toJson([:] + work.lists + work.counts)
+        return new Gson().toJson([changed: work.changed, unchanged: work.unchanged, missing_slides: work.missingSlides,
+            added: work.added, removed: work.removed, updated: work.updated, kept_classes: work.keptClasses])
     }
 
     void prepare(Path file, Path folder, JsonObject images) {
         draft.toFile().deleteDir()
         Path classList = base.resolve('classifiers/classes.json'), copy = Files.createDirectories(draft.resolve('new/classifiers'))
         String classDigest = DataFile.digest(classList)
+        files['classifiers/classes.json'] = [before: classDigest]
         if (classDigest)
             Files.write(copy.resolve('classes.json'), Files.readAllBytes(classList))
-        Project<BufferedImage> project = ProjectIO.loadProject(Files.copy(file, copy.resolveSibling('project.qpproj')).toFile(), BufferedImage)
+        Project<BufferedImage> project
+        try {
+            Class.forName(ImageServers.name)  // teaches Gson the kinds of image
+            project = ProjectIO.loadProject(Files.copy(file, copy.resolveSibling('project.qpproj')).toFile(), BufferedImage)
+        } catch (IOException error) {
+            throw new Refusal("QuPath cannot open $file ($error.message). If it needs an extension, run import_results.groovy in QuPath.")
+        }
         classes.addAll(project.pathClasses)
         List<String> problems = []
         for (Map.Entry<String, JsonElement> item : images.entrySet()) {
@@ -412,7 +421,8 @@ class ResultsImport {
                 Long checksum = saveDraft(entry, new ImageChanges(zip: zip), image.digest)
                 if (checksum != null)
                     verify(entry.entryPath.resolve('data.qpdata'), checksum)
-                lists[checksum == null ? 'unchanged' : 'changed'].add(image.name)
+                List<String> outcome = checksum == null ? unchanged : changed
+                outcome.add(image.name)
             } catch (Refusal refusal) {
                 problems.add("'$image.name': $refusal.message".toString())
             } catch (ZipException | NoSuchFileException error) {
@@ -421,10 +431,10 @@ class ResultsImport {
         }
         if (problems)
             throw new Refusal("Nothing was written to $file.\n${problems.join('\n')}")
-        if (classes.size() > project.pathClasses.size() && files) {
+        if (classes.size() > project.pathClasses.size())
             project.setPathClasses(classes)
-            files = [('classifiers/classes.json'): [before: classDigest]] + files
-        }
+        else
+            files.remove('classifiers/classes.json')
     }
 
     // The checksum of the saved objects; null if the image has these results already.
@@ -440,8 +450,8 @@ class ResultsImport {
         }
         for (URI uri : entry.getURIs())
             if (uri.scheme == 'file' && !new File(uri.path ?: '').exists())
-                lists.missing_slides.add(uri.path)
-        counts.kept_classes += changes.keptClasses
+                missingSlides.add(uri.path)
+        keptClasses += changes.keptClasses
         if (changes.added + changes.removed + changes.updated == 0)
             return null
         if (data.digest != readDigest)
@@ -452,9 +462,9 @@ class ResultsImport {
         files[summary] = [before: DataFile.digest(base.resolve(summary))]
         files[name] = [before: data.digest]
         classes.addAll(changes.classes.values())
-        counts.added += changes.added
-        counts.removed += changes.removed
-        counts.updated += changes.updated
+        added += changes.added
+        removed += changes.removed
+        updated += changes.updated
         return data.checksum()
     }
 
@@ -476,7 +486,7 @@ class ResultsImport {
                 throw new Refusal("Nothing was written: $real changed meanwhile. Close the project in QuPath, and run again.")
             item.value.after = DataFile.digest(draft.resolve('new').resolve(item.key))
         }
-        Map record = [version: 1, time: java.time.Instant.now().toString(), images: lists.changed, files: files]
+        Map record = [version: 1, time: java.time.Instant.now().toString(), images: changed, files: files]
         flush(Files.writeString(draft.resolve('record.json'), new Gson().toJson(record)))
         List<String> steps = undo.toFile().list().findAll { it ==~ /\d{6}/ }.sort()
         Path step = undo.resolve(String.valueOf(steps ? steps.last().toInteger() + 1 : 1).padLeft(6, '0'))

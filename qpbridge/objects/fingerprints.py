@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from qpanalysis.arrays import Flags, Floats, Shapes
 from qpanalysis.shapes import ellipses
-from qpbridge.objects.table import OUR_PREFIX, measurement_names
+from qpbridge.objects.table import OUR_PREFIX, PLANE_COLUMNS, measurement_names
 
 Hashes = NDArray[np.uint64]
 _GRID_PX = 0.25  # exact both in float32 and on the 0.01 px grid that QuPath gives complex shapes
@@ -29,6 +29,8 @@ def fingerprints(objects: gpd.GeoDataFrame) -> Hashes:
     cores = (objects["object_type"] == "tmaCore").to_numpy()
     outlines[cores] = shapely.box(*_snapped_bounds(outlines[cores]).T)
     texts = [objects[name] for name in ("object_type", "name", "classification", "case_id")]
+    # The planes are columns only in images where some object is off the first.
+    measured = [n for n in measurement_names(objects) if not n.startswith(OUR_PREFIX) and n not in PLANE_COLUMNS]
     parts = [
         *(each_text(column, text_hash) for column in texts),
         each_text(objects["metadata"], _metadata_hash),
@@ -37,9 +39,7 @@ def fingerprints(objects: gpd.GeoDataFrame) -> Hashes:
         objects["grid_column"].fillna(0).to_numpy(np.uint64),
         _shape_hashes(outlines),
         _shape_hashes(objects["nucleus"].to_numpy()),
-        value_hashes(
-            objects, [name for name in measurement_names(objects) if not name.startswith(OUR_PREFIX)]
-        ),
+        value_hashes(objects, measured),
     ]
     hashes = np.zeros(len(objects), np.uint64)
     for part in parts:

@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,18 @@ from qpbridge.qupath.install import require_installation, script_path
 
 # Our work is one thread that builds a large graph and drops it. Options of the user's come later, and win.
 _JAVA_OPTIONS = ["-Djava.awt.headless=true", "-XX:+UseSerialGC", "-XX:-ShrinkHeapInSteps", "-Xmn64m", "-Xss16m"]
+
+
+def end_with(parent: int) -> None:
+    """A command that was killed must not go on writing. On Windows the write finishes, under its lock."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.05)
+        os._exit(1)
+
+    if sys.platform != "win32":
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def call(class_name: str, method: str, *arguments: str) -> str:
@@ -46,19 +59,8 @@ def _class_loader() -> Any:
     except (OSError, RuntimeError) as error:
         raise QuPathError(f"QuPath's Java did not start ({error}). Run `qpbridge doctor`.") from error
     JClass("org.slf4j.LoggerFactory").getLogger("ROOT").setLevel(JClass("ch.qos.logback.classic.Level").OFF)
-    threading.Thread(target=_end_with_parent, args=[os.getppid()], daemon=True).start()
     url = JClass("java.io.File")(str(_compiled_classes())).toURI().toURL()
     return JClass("java.net.URLClassLoader")([url], JClass("qupath.lib.io.PathIO").class_.getClassLoader())
-
-
-def _end_with_parent(parent: int) -> None:
-    """A command that was killed must not go on writing."""
-    from jpype import JClass
-
-    handle, never = JClass("java.lang.ProcessHandle").of(parent).get(), threading.Event()
-    while handle.isAlive():
-        never.wait(0.1)
-    os._exit(1)
 
 
 def _compiled_classes() -> Path:

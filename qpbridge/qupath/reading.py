@@ -9,7 +9,7 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 
-from qpanalysis.arrays import Integers, Shapes
+from qpanalysis.arrays import Flags, Integers, Shapes
 from qpbridge.errors import InputError
 from qpbridge.objects.hierarchy import hierarchy_table
 from qpbridge.objects.ids import id_texts
@@ -48,7 +48,8 @@ def _read_in_qupath(image: ProjectImage) -> gpd.GeoDataFrame:
         found = session.call("ObjectColumns", "export", image.data_file, folder)
         records = np.fromfile(folder / "objects", _RECORD)
         columns: dict[str, Any] = {name: _shapes(folder / name) for name in ("outline", "nucleus")}
-        measurements = _measurements(folder / "values", found["layout"], records["layout"])
+        is_region = np.isin(found["object_type"], ["tmaCore", "annotation"])[records["object_type"]]
+        measurements = _measurements(folder / "values", found["layout"], records["layout"], is_region)
     found["metadata"] = [metadata_text(items or {}) for items in found["metadata"]]
     columns |= {name: pd.array(found[name], "str").take(records[name]) for name in _TEXTS}
     ids = id_texts(records["id"]).where(np.full(len(records), found["has_ids"]))
@@ -78,9 +79,10 @@ def _shapes(path: Path) -> Shapes:
     return shapes
 
 
-def _measurements(path: Path, layouts: list[list[str]], codes: Integers) -> pd.DataFrame:
+def _measurements(path: Path, layouts: list[list[str]], codes: Integers, is_region: Flags) -> pd.DataFrame:
     """A layout is a list of names that many objects share; the file has their values, object by object."""
-    numbers = {name: n for n, name in enumerate(dict.fromkeys(name for names in layouts for name in names))}
+    order = pd.unique(np.concatenate([codes[~is_region], codes[is_region]]))  # detections first, as in the parser
+    numbers = {name: n for n, name in enumerate(dict.fromkeys(name for code in order for name in layouts[code]))}
     widths = np.array([len(names) for names in layouts], int)[codes]
     starts, values = np.cumsum(widths) - widths, np.fromfile(path, "<f8")
     table = np.full((len(numbers), len(codes)), np.nan)

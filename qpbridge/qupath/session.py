@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import Any
@@ -38,4 +39,4 @@ def close() -> None:
 
 @functools.cache
 def _executor() -> Any:
-    return loky.ProcessPoolExecutor(max_workers=1, timeout=IDLE_SECONDS)
+    return loky.ProcessPoolExecutor(max_workers=1, timeout=IDLE_SECONDS, initializer=jvm.end_with, initargs=[os.getpid()])
