@@ -30,7 +30,9 @@ def fingerprints(objects: gpd.GeoDataFrame) -> Hashes:
     outlines[cores] = shapely.box(*_snapped_bounds(outlines[cores]).T)
     texts = [objects[name] for name in ("object_type", "name", "classification", "case_id")]
     # The planes are columns only in images where some object is off the first.
-    measured = [n for n in measurement_names(objects) if not n.startswith(OUR_PREFIX) and n not in PLANE_COLUMNS]
+    measured = [
+        n for n in measurement_names(objects) if not n.startswith(OUR_PREFIX) and n not in PLANE_COLUMNS
+    ]
     parts = [
         *(each_text(column, text_hash) for column in texts),
         each_text(objects["metadata"], _metadata_hash),

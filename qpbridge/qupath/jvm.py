@@ -15,7 +15,13 @@ from qpbridge.errors import InputError, QuPathError
 from qpbridge.qupath.install import require_installation, script_path
 
 # Our work is one thread that builds a large graph and drops it. Options of the user's come later, and win.
-_JAVA_OPTIONS = ["-Djava.awt.headless=true", "-XX:+UseSerialGC", "-XX:-ShrinkHeapInSteps", "-Xmn64m", "-Xss16m"]
+_JAVA_OPTIONS = [
+    "-Djava.awt.headless=true",
+    "-XX:+UseSerialGC",
+    "-XX:-ShrinkHeapInSteps",
+    "-Xmn64m",
+    "-Xss16m",
+]
 
 
 def end_with(parent: int) -> None:
@@ -52,7 +58,9 @@ def _class_loader() -> Any:
     from paquo.jpype_backend import start_jvm
 
     if sys.platform == "linux":
-        os.environ["LC_ALL"] = "C.UTF-8"  # under a locale that is not installed, Java loses umlauts in file names
+        os.environ["LC_ALL"] = (
+            "C.UTF-8"  # under a locale that is not installed, Java loses umlauts in file names
+        )
     options = to_kwargs(settings)
     try:
         start_jvm(finder_kwargs=options | {"java_opts": [*_JAVA_OPTIONS, *options["java_opts"]]})

@@ -58,7 +58,9 @@ def _read_in_qupath(image: ProjectImage) -> gpd.GeoDataFrame:
         "project": str(image.project),
         "image": image.name,
         "object_id": stable_ids(ids, f"{image.entry_id} {image.name}"),
-        "missing": pd.Series(records["missing"] > 0, dtype="boolean").where(columns["object_type"] == "tmaCore"),
+        "missing": pd.Series(records["missing"] > 0, dtype="boolean").where(
+            columns["object_type"] == "tmaCore"
+        ),
         "grid_row": places // found["grid_width"],
         "grid_column": places % found["grid_width"],
     }
@@ -81,8 +83,12 @@ def _shapes(path: Path) -> Shapes:
 
 def _measurements(path: Path, layouts: list[list[str]], codes: Integers, is_region: Flags) -> pd.DataFrame:
     """A layout is a list of names that many objects share; the file has their values, object by object."""
-    order = pd.unique(np.concatenate([codes[~is_region], codes[is_region]]))  # detections first, as in the parser
-    numbers = {name: n for n, name in enumerate(dict.fromkeys(name for code in order for name in layouts[code]))}
+    order = pd.unique(
+        np.concatenate([codes[~is_region], codes[is_region]])
+    )  # detections first, as in the parser
+    numbers = {
+        name: n for n, name in enumerate(dict.fromkeys(name for code in order for name in layouts[code]))
+    }
     widths = np.array([len(names) for names in layouts], int)[codes]
     starts, values = np.cumsum(widths) - widths, np.fromfile(path, "<f8")
     table = np.full((len(numbers), len(codes)), np.nan)

@@ -24,7 +24,9 @@ def call(class_name: str, method: str, *paths: Path) -> Any:
         return json.loads(_executor().submit(jvm.call, class_name, method, *arguments).result())
     except BrokenExecutor as error:
         close()
-        raise QuPathError(f"QuPath's process ended while it worked on {paths[0]}. Is memory short?") from error
+        raise QuPathError(
+            f"QuPath's process ended while it worked on {paths[0]}. Is memory short?"
+        ) from error
     except KeyboardInterrupt:
         close()
         raise
@@ -39,4 +41,6 @@ def close() -> None:
 
 @functools.cache
 def _executor() -> Any:
-    return loky.ProcessPoolExecutor(max_workers=1, timeout=IDLE_SECONDS, initializer=jvm.end_with, initargs=[os.getpid()])
+    return loky.ProcessPoolExecutor(
+        max_workers=1, timeout=IDLE_SECONDS, initializer=jvm.end_with, initargs=[os.getpid()]
+    )

@@ -27,7 +27,8 @@ class Undone:
     def __str__(self) -> str:
         if self.written_at is None:
             return "The last write was stopped before it changed anything."
-        return f"Took back the write of {self.written_at.astimezone():%Y-%m-%d %H:%M:%S} to {listing(self.images)}."
+        when = f"{self.written_at.astimezone():%Y-%m-%d %H:%M:%S}"
+        return f"Took back the write of {when} to {listing(self.images)}."
 
 
 def undo(project: Path, *, force: bool = False) -> Undone:
@@ -63,7 +64,9 @@ def _read_record(path: Path) -> tuple[Undone, dict[str, tuple[str | None, str]]]
             raise ValueError("not of this version of qpbridge")
         return Undone(record["images"], datetime.fromisoformat(record["time"])), files
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} cannot be read ({error}). The earlier files are in 'old' beside it.") from error
+        raise InputError(
+            f"{path} cannot be read ({error}). The earlier files are in 'old' beside it."
+        ) from error
 
 
 def _restorable(base: Path, copies: Path, files: dict[str, tuple[str | None, str]], force: bool) -> list[str]:
@@ -108,5 +111,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
                 fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1)
         except OSError as error:
-            raise InputError(f"Another qpbridge is writing to {folder.parent}. Wait for it to finish.") from error
+            raise InputError(
+                f"Another qpbridge is writing to {folder.parent}. Wait for it to finish."
+            ) from error
         yield

@@ -22,7 +22,9 @@ class Written:
 
     def __str__(self) -> str:
         images = f"{len(self.changed)} of {len(self.changed) + len(self.unchanged)} images"
-        lines = [f"Changed {images}: {self.added} objects added, {self.updated} updated, {self.removed} removed."]
+        lines = [
+            f"Changed {images}: {self.added} objects added, {self.updated} updated, {self.removed} removed."
+        ]
         if self.kept_classes:
             lines.append(f"{self.kept_classes} objects keep their class in place of the predicted one.")
         if self.missing_slides:

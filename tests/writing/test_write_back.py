@@ -54,14 +54,28 @@ def test_claimed_objects_come_back_exactly_and_still_ours(images):
         shapely.MultiPoint([(1.5, 2), (3, 4)]),
         shapely.Point(70000.123, 4),
     ]
-    columns = {"outline": shapes, "object_type": "annotation", "metadata": '{"note": "größer"}', "name": "a\\b"}
+    columns = {
+        "outline": shapes,
+        "object_type": "annotation",
+        "metadata": '{"note": "größer"}',
+        "name": "a\\b",
+    }
     drawn = claim(object_table(columns, pd.DataFrame({"Share": np.arange(7) / 7})), "drawn")
     made = join_tables([tma(), drawn, claim(cells().assign(object_type="tile"), "tiles", display=True)])
     written = write(change(images[0], added=made))
     assert (written.changed, written.added) == ([images[0].name], 26)
     back = read(images[0])
     assert sorted(own_ids(back)) == sorted(made["object_id"])
-    same = ["object_type", "name", "classification", "parent_id", "missing", "grid_row", "grid_column", "case_id"]
+    same = [
+        "object_type",
+        "name",
+        "classification",
+        "parent_id",
+        "missing",
+        "grid_row",
+        "grid_column",
+        "case_id",
+    ]
     same += ["Area µm^2", "DAB", "Share"]
     pd.testing.assert_frame_equal(by_id(back)[same], by_id(made)[same], check_exact=True)
     assert shapely.equals(by_id(back)["outline"].to_numpy(), by_id(made)["outline"].to_numpy()).all()
@@ -78,7 +92,9 @@ def test_repeating_a_run_or_a_folder_changes_no_byte(images, tmp_path):
     write(first)
     before = contents(images[0])
     assert write(first).changed == []
-    assert write(change(images[0], added=tma(), removed=own_ids(read(images[0])), values=values)).changed == []
+    assert (
+        write(change(images[0], added=tma(), removed=own_ids(read(images[0])), values=values)).changed == []
+    )
     assert contents(images[0]) == before
 
 
@@ -87,7 +103,9 @@ def test_a_new_run_replaces_only_our_objects(images):
     written = write(change(images[0], added=tma(shift=1), removed=own_ids(read(images[0]))))
     assert (written.added, written.removed) == (4, 4)  # the cells are the same, and move to the new cores
     back = by_id(read(images[0]))
-    pd.testing.assert_series_equal(back[back["name"] != "mine"]["parent_id"], by_id(tma(shift=1))["parent_id"])
+    pd.testing.assert_series_equal(
+        back[back["name"] != "mine"]["parent_id"], by_id(tma(shift=1))["parent_id"]
+    )
     write(change(images[0], removed=own_ids(read(images[0]))))
     assert list(read(images[0])["name"]) == ["mine"]
 
@@ -112,7 +130,9 @@ def test_a_prediction_never_replaces_a_users_class_nor_becomes_a_label(images):
     pd.testing.assert_frame_equal(read(images[0]), before)
 
 
-@pytest.mark.parametrize("fault", ["changed", "unknown", "renamed", "cut", "cut after objects", "zip", "cycle"])
+@pytest.mark.parametrize(
+    "fault", ["changed", "unknown", "renamed", "cut", "cut after objects", "zip", "cycle"]
+)
 def test_a_fault_in_the_last_image_is_reported_before_any_changes(images, tmp_path, fault):
     write(*(change(image, added=tma()) for image in images))
     last, values, added = images[1], scores(tma(), risk=0.5), tma()
