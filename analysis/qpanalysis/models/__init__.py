@@ -1,24 +1,61 @@
 """Outcome models, and their validation by patient."""
 
+from qpanalysis.models.batches import batch_effect
+from qpanalysis.models.classifiers import CLASSIFIERS
 from qpanalysis.models.cohort import Cohort
+from qpanalysis.models.families import CLINICAL, STRATEGIES, Rival, auc_difference, compare_models, rivals
+from qpanalysis.models.model import Model
 from qpanalysis.models.mrmr import select_mrmr
-from qpanalysis.models.scores import auc, auc_interval, mean_roc, summarise
-from qpanalysis.models.svm import Svm, fit_svm
-from qpanalysis.models.validation import Model, Plan, Split, cross_validate, fit_model, permuted_aucs
+from qpanalysis.models.plan import Plan, Scheme, Split
+from qpanalysis.models.predictors import check_predictors, encode_predictors, predictor_levels
+from qpanalysis.models.reduction import Selector
+from qpanalysis.models.scores import auc, auc_interval, calibration_curve, mean_roc, overall_auc, summarise
+from qpanalysis.models.selector import MrmrSelector
+from qpanalysis.models.simulation import simulate_cohort
+from qpanalysis.models.stability import leading_features, patient_means, selection_stability
+from qpanalysis.models.training import fit_model
+from qpanalysis.models.validation import (
+    count_fits,
+    cross_validate,
+    held_out_decisions,
+    permuted_aucs,
+    validate_external,
+)
 
 __all__ = [
+    "CLASSIFIERS",
+    "CLINICAL",
+    "STRATEGIES",
     "Cohort",
     "Model",
+    "MrmrSelector",
     "Plan",
+    "Rival",
+    "Scheme",
+    "Selector",
     "Split",
-    "Svm",
     "auc",
+    "auc_difference",
     "auc_interval",
+    "batch_effect",
+    "calibration_curve",
+    "check_predictors",
+    "compare_models",
+    "count_fits",
     "cross_validate",
+    "encode_predictors",
     "fit_model",
-    "fit_svm",
+    "held_out_decisions",
+    "leading_features",
     "mean_roc",
+    "overall_auc",
+    "patient_means",
     "permuted_aucs",
+    "predictor_levels",
+    "rivals",
     "select_mrmr",
+    "selection_stability",
+    "simulate_cohort",
     "summarise",
+    "validate_external",
 ]

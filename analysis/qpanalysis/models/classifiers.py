@@ -1,0 +1,138 @@
+"""The classifiers on offer, their settings, and how each is fitted."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.svm import SVC, NuSVC
+
+from qpanalysis.arrays import Flags, Floats
+from qpanalysis.errors import AnalysisError
+from qpanalysis.models.deciders import KERNELS, Decider, Linear, Perceptron, Pnn, Svm, Trees, kernel_matrix
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: Floats
+    positive: Flags
+    weights: Floats
+    seed: int
+
+
+@dataclass(frozen=True)
+class Classifier:
+    fit: Callable[..., Decider]  # of Examples, and a value for each setting
+    settings: Mapping[str, Sequence[float]]  # the defaults; several values are a choice for inner folds
+
+
+def _svm(
+    examples: Examples,
+    kernel: str,
+    c: float = 1,
+    nu: float | None = None,
+    gamma: float = 1,
+    degree: float = 3,
+) -> Svm:
+    inputs, gamma = examples.inputs, gamma / examples.inputs.shape[1]
+    machine = SVC(kernel="precomputed", C=c) if nu is None else NuSVC(kernel="precomputed", nu=nu)
+    with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
+        try:
+            machine.fit(
+                kernel_matrix(kernel, inputs, inputs, gamma, degree), examples.positive, examples.weights
+            )
+        except ValueError as error:
+            raise AnalysisError(
+                f"the SVM cannot be fitted ({error}); change its settings, or balance the classes"
+            ) from error
+    return Svm(kernel, gamma, degree, inputs[machine.support_], machine.dual_coef_[0], machine.intercept_[0])
+
+
+def _logistic(examples: Examples, c: float) -> Linear:
+    from sklearn.linear_model import LogisticRegression
+
+    fitted = LogisticRegression(C=c, max_iter=1000).fit(examples.inputs, examples.positive, examples.weights)
+    return Linear(fitted.coef_[0], fitted.intercept_[0])
+
+
+def _perceptron(examples: Examples, units: float) -> Perceptron:
+    from sklearn.neural_network import MLPClassifier
+
+    network = MLPClassifier((int(units),), random_state=examples.seed)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # stopping at 200 epochs is what regularises it
+        network.fit(examples.inputs, examples.positive, examples.weights)
+    return Perceptron(
+        network.coefs_[0], network.intercepts_[0], network.coefs_[1][:, 0], network.intercepts_[1][0]
+    )
+
+
+def _forest(examples: Examples, trees: float, tried: float) -> Trees:
+    from sklearn.ensemble import RandomForestClassifier
+
+    inputs = examples.inputs.shape[1]
+    per_split = int(np.clip(tried * np.sqrt(inputs), 1, inputs))
+    forest = RandomForestClassifier(int(trees), max_features=per_split, random_state=examples.seed)
+    grown = [tree.tree_ for tree in forest.fit(examples.inputs, examples.positive, examples.weights)]
+    return _joined(grown, [(2 * tree.value[:, 0, 1] - 1) / len(grown) for tree in grown])
+
+
+def _adaboost(examples: Examples, trees: float, splits: float, rate: float) -> Trees:
+    from sklearn.ensemble import AdaBoostClassifier
+    from sklearn.tree import DecisionTreeClassifier
+
+    small_tree = DecisionTreeClassifier(max_leaf_nodes=int(splits) + 1)
+    boosted = AdaBoostClassifier(
+        small_tree, n_estimators=int(trees), learning_rate=rate, random_state=examples.seed
+    )
+    try:
+        grown = [tree.tree_ for tree in boosted.fit(examples.inputs, examples.positive, examples.weights)]
+    except ValueError as error:
+        raise AnalysisError("AdaBoost found no split better than chance; use another classifier") from error
+    shares = boosted.estimator_weights_ / boosted.estimator_weights_.sum()
+    return _joined(
+        grown, [shares[n] * (2 * tree.value[:, 0].argmax(axis=1) - 1) for n, tree in enumerate(grown)]
+    )
+
+
+def _joined(trees: Sequence[Any], votes: Sequence[Floats]) -> Trees:
+    sizes = [tree.node_count for tree in trees]
+    roots = np.cumsum(sizes) - sizes
+    children = np.vstack([np.column_stack([tree.children_left, tree.children_right]) for tree in trees])
+    return Trees(
+        roots,
+        np.concatenate([tree.feature for tree in trees]).clip(0),
+        np.concatenate([tree.threshold for tree in trees]),
+        np.where(
+            children < 0, np.arange(len(children))[:, None], children + np.repeat(roots, sizes)[:, None]
+        ),
+        np.concatenate(votes),
+    )
+
+
+def _pnn(examples: Examples, width: float) -> Pnn:
+    return Pnn(examples.inputs, examples.positive, width * np.sqrt(examples.inputs.shape[1]))
+
+
+def _kernel_settings(kernel: str) -> Mapping[str, Sequence[float]]:
+    return {"linear": {}, "polynomial": {"gamma": (1,), "degree": (3,)}}.get(kernel, {"gamma": (1,)})
+
+
+# `gamma` is in units of 1 / inputs; `tried` and `width` are in units of √inputs.
+CLASSIFIERS: dict[str, Classifier] = {
+    **{f"svm_{k}": Classifier(partial(_svm, kernel=k), {"c": (1,), **_kernel_settings(k)}) for k in KERNELS},
+    **{
+        f"nu_svm_{k}": Classifier(partial(_svm, kernel=k), {"nu": (0.5,), **_kernel_settings(k)})
+        for k in KERNELS
+    },
+    "forest": Classifier(_forest, {"trees": (100,), "tried": (1,)}),
+    "logistic": Classifier(_logistic, {"c": (1,)}),
+    "adaboost": Classifier(_adaboost, {"trees": (50,), "splits": (1,), "rate": (1,)}),
+    "perceptron": Classifier(_perceptron, {"units": (100,)}),
+    "pnn": Classifier(_pnn, {"width": (0.1, 0.2, 0.35, 0.5, 1)}),
+}
+WHOLE_SETTINGS = {"degree", "trees", "splits", "units"}
