@@ -1,50 +1,93 @@
-"""Ripley's K between classes of point."""
+"""Ripley's K, and the other statistics that are sums over pairs of points."""
+
+from typing import Literal, get_args
 
 import numpy as np
 import shapely
+from numpy.typing import ArrayLike
+from scipy.spatial import KDTree
 
-from qpanalysis.arrays import Floats, Integers, compiled
+from qpanalysis.arrays import Flags, Floats, Integers, compiled
 from qpanalysis.errors import AnalysisError
+from qpanalysis.spatial.boundary import Boundary
+from qpanalysis.spatial.neighbours import close_pairs
+from qpanalysis.spatial.overlap import overlap_areas
+from qpanalysis.spatial.pattern import Between, PointPattern, checked_codes, checked_radii, is_one_class
+
+Correction = Literal["isotropic", "translation", "border", "none"]
 
 _LARGEST_WEIGHT = 100.0  # spatstat's cap
-_TOUCHING = 1e-9  # a point this near an edge, as a share of the largest radius, is on it
+_STOYAN = 0.15  # the kernel's half-width, in units of the spacing 1 / √intensity
+
+
+def k_function(
+    pattern: PointPattern,
+    radii: ArrayLike,
+    *,
+    between: Between = None,
+    correction: Correction = "isotropic",
+    intensity: ArrayLike | None = None,
+) -> Floats:
+    """The mean number of points within each radius of a typical point, over their density: πr² at random.
+
+    `between=(a, b)` gives cross-K, from class a to class b. `intensity`, the density of each point's own
+    class at that point, gives the inhomogeneous K. With no pair of points to count, K is NaN.
+    """
+    return _pair_statistic(pattern, checked_radii(radii), between, correction, intensity, 0.0)
+
+
+def l_function(
+    pattern: PointPattern,
+    radii: ArrayLike,
+    *,
+    between: Between = None,
+    correction: Correction = "isotropic",
+    intensity: ArrayLike | None = None,
+) -> Floats:
+    """Besag's √(K / π), which is r for random points."""
+    k = k_function(pattern, radii, between=between, correction=correction, intensity=intensity)
+    return np.asarray(np.sqrt(k / np.pi))
+
+
+def pair_correlation(
+    pattern: PointPattern,
+    radii: ArrayLike,
+    *,
+    between: Between = None,
+    correction: Correction = "isotropic",
+    intensity: ArrayLike | None = None,
+    half_width: float | None = None,
+) -> Floats:
+    """The density of pairs at each distance over that of random points; NaN at 0.
+
+    Distances are smoothed with an Epanechnikov kernel, whose `half_width` is by default 0.15 / √density
+    of the points that are looked for.
+    """
+    distances = checked_radii(radii)
+    if half_width is None:
+        half_width = _STOYAN * np.sqrt(pattern.window.area / max(len(pattern.rows(between)[1]), 1))
+    elif not 0 < half_width < np.inf:
+        raise AnalysisError(f"half_width is {half_width}; give a positive distance")
+    slope = _pair_statistic(pattern, distances, between, correction, intensity, float(half_width))
+    return np.asarray(slope / np.where(distances > 0, 2 * np.pi * distances, np.nan))
 
 
 def cross_k(
-    points: Floats, classes: Integers, class_count: int, window: shapely.Geometry, radii: Floats
+    points: Floats,
+    classes: Integers,
+    class_count: int,
+    window: shapely.Geometry,
+    radii: Floats,
+    *,
+    correction: Correction = "isotropic",
 ) -> Floats:
-    """K from every class to every class, with Ripley's isotropic edge correction.
+    """`k_function` from every class to every class in one pass, as classes × classes × radii.
 
-    `points` are rows of x, y inside `window`, a valid polygon that may have holes and several parts.
-    `classes` run from 0 to `class_count` - 1, and `radii` ascend. Entry `[i, j, r]` counts points of
-    class j within `radii[r]` of a typical point of class i, over the density of j: πr² for independent
-    classes. It is NaN where there is no such pair of points to count. This is spatstat's `Kcross`.
+    `classes` run from 0 to `class_count` - 1.
     """
-    points, classes, radii = (
-        np.asarray(points, float),
-        np.asarray(classes, np.int64),
-        np.asarray(radii, float),
-    )
-    if radii[0] < 0 or radii[-1] <= 0 or (np.diff(radii) <= 0).any():
-        raise AnalysisError("radii must ascend, from 0 or more")
-    if len(classes) != len(points) or ((classes < 0) | (classes >= class_count)).any():
-        raise AnalysisError(f"each point needs one class, from 0 to {class_count - 1}")
-    shapely.prepare(window)
-    if outside := np.count_nonzero(~shapely.intersects_xy(window, points)):
-        raise AnalysisError(f"{outside} points lie outside the window; remove them first")
-
-    sums = np.zeros((class_count, class_count, len(radii)))
-    if len(points):
-        edges = _edges(window)
-        stride = int(np.ptp(points[:, 0]) / radii[-1]) + 3
-        squares = ((points - points.min(axis=0)) / radii[-1]).astype(np.int64) @ [1, stride]
-        order = np.argsort(squares, kind="stable")
-        points = points[order]
-        starts, near = _edges_near(points, edges, radii[-1])
-        _add_pairs(sums, points, classes[order], squares[order], stride, edges, starts, near, radii)
-    counts = np.bincount(classes, minlength=class_count).astype(float)
-    pairs = np.outer(counts, counts) - np.diag(counts)
-    return np.asarray(sums.cumsum(axis=2) * window.area / np.where(pairs > 0, pairs, np.nan)[:, :, None])
+    pattern, radii = PointPattern(points, window), checked_radii(radii)
+    codes = checked_codes(classes, len(pattern.points), class_count)
+    return _estimate(pattern, codes, class_count, None, radii, correction, None, 0.0)
 
 
 def excess_area(k: Floats, radii: Floats) -> Floats:
@@ -52,85 +95,121 @@ def excess_area(k: Floats, radii: Floats) -> Floats:
     return np.asarray(np.trapezoid(k - np.pi * radii**2, radii))
 
 
-def _edges(window: shapely.Geometry) -> Floats:
-    """Edges × ends × (x, y), directed with the inside on their left."""
-    rings = shapely.get_rings(shapely.get_parts(shapely.orient_polygons(window)))
-    vertices, ring = shapely.get_coordinates(rings, return_index=True)
-    real = (ring[:-1] == ring[1:]) & (vertices[:-1] != vertices[1:]).any(axis=1)
-    return np.asarray(np.stack([vertices[:-1], vertices[1:]], axis=1)[real])
-
-
-def _edges_near(points: Floats, edges: Floats, reach: float) -> tuple[Integers, Integers]:
-    """`near[starts[i]:starts[i + 1]]` includes every edge within reach of point i."""
-    surroundings = shapely.box(*(edges.min(axis=1) - reach).T, *(edges.max(axis=1) + reach).T)
-    point, near = shapely.STRtree(surroundings).query(shapely.points(points))
-    return np.searchsorted(point, np.arange(len(points) + 1)), np.ascontiguousarray(near)
-
-
-@compiled
-def _add_pairs(
-    sums: Floats,
-    points: Floats,
-    classes: Integers,
-    squares: Integers,
-    stride: int,
-    edges: Floats,
-    starts: Integers,
-    near: Integers,
+def _pair_statistic(
+    pattern: PointPattern,
     radii: Floats,
+    between: Between,
+    correction: Correction,
+    intensity: ArrayLike | None,
+    half_width: float,
+) -> Floats:
+    masses = None
+    if intensity is not None:
+        values = np.asarray(intensity, float)
+        used = np.union1d(*pattern.rows(between))
+        if values.shape != (len(pattern.points),) or not ((values[used] > 0) & (values[used] < np.inf)).all():
+            raise AnalysisError(
+                "give one positive intensity a point; if you estimated them, widen the kernel"
+            )
+        masses = 1 / np.where(values > 0, values, np.nan)
+    codes = np.zeros(len(pattern.points), np.int64)
+    return np.asarray(_estimate(pattern, codes, 1, between, radii, correction, masses, half_width)[0, 0])
+
+
+def _estimate(
+    pattern: PointPattern,
+    codes: Integers,
+    code_count: int,
+    between: Between,
+    radii: Floats,
+    correction: Correction,
+    masses: Floats | None,
+    half_width: float,
+) -> Floats:
+    """K, or its smoothed slope if `half_width` is positive, from each code to each: codes × codes × radii."""
+    if correction not in get_args(Correction):
+        raise AnalysisError(f"there is no correction '{correction}'; use {', '.join(get_args(Correction))}")
+    (rows, other_rows), same = pattern.rows(between), is_one_class(between)
+    centres, others, area = pattern.points[rows], pattern.points[other_rows], pattern.window.area
+    counts, other_counts = (np.bincount(codes[r], minlength=code_count) for r in (rows, other_rows))
+    pair_counts = np.outer(counts, other_counts) - same * np.diag(counts)
+    sums = np.zeros((code_count, code_count, len(radii) + 1))
+    if not pair_counts.any():
+        return np.asarray(sums[:, :, 1:] * np.nan)
+
+    reach = radii[-1] + half_width
+    boundary = Boundary(pattern.window, centres, reach)
+    # A centre counts for the radii before its limit: with the border correction, those that fit the window.
+    clearance = boundary.distance if correction == "border" else np.full(len(rows), np.inf)
+    limits = np.searchsorted(radii + half_width, clearance, side="right")
+    close_count = KDTree(centres).count_neighbors(KDTree(others), reach) if correction == "translation" else 0
+    own_codes, other_codes = codes[rows], codes[other_rows]
+    for first, second, distance in close_pairs(centres, None if same else others, reach):
+        shares: Floats = np.ones(len(first))
+        if correction == "isotropic":
+            shares = boundary.rim_shares(first, distance)
+        elif correction == "translation":
+            shares = overlap_areas(pattern.window, others[second] - centres[first], reach, close_count) / area
+        weights = 1 / np.clip(shares, 1 / _LARGEST_WEIGHT, 1)
+        if masses is not None:
+            weights *= masses[rows[first]] * masses[other_rows[second]]
+        _add(sums, own_codes[first], other_codes[second], distance, weights, limits[first], radii, half_width)
+    totals = sums[:, :, :-1] if half_width else np.maximum(sums.cumsum(axis=2)[:, :, :-1], 0)
+
+    if correction == "border":
+        at_limit = np.zeros((code_count, 1, len(radii) + 1))
+        np.add.at(at_limit[:, 0], (own_codes, limits), 1 if masses is None else masses[rows])
+        divisor = at_limit[:, :, ::-1].cumsum(axis=2)[:, :, -2::-1]
+        if masses is None:
+            divisor = divisor * other_counts[:, None] / area
+    else:
+        divisor = (pair_counts / area if masses is None else np.full((1, 1), area))[:, :, None]
+    if masses is not None and same:
+        divisor = divisor * masses[rows].sum() / area  # spatstat's renormalisation, which lessens the bias
+    defined = (divisor > 0) & (pair_counts > 0)[:, :, None]
+    if correction in ("isotropic", "translation"):
+        defined = defined & _under_half_diameter(pattern.window, radii)
+    return np.asarray(totals / np.where(defined, divisor, np.nan))
+
+
+def _under_half_diameter(window: shapely.Geometry, radii: Floats) -> Flags:
+    """Beyond this, whole circles can miss the window, and no weight makes up for them."""
+    left, top, right, bottom = window.bounds
+    diameter = max(right - left, bottom - top)
+    if 2 * radii[-1] >= diameter:
+        hull = shapely.get_coordinates(window.convex_hull).view(complex)
+        diameter = max(np.abs(hull - vertex).max() for vertex in hull)
+    return np.asarray(2 * radii < diameter)
+
+
+@compiled
+def _add(
+    sums: Floats,
+    own_codes: Integers,
+    other_codes: Integers,
+    distances: Floats,
+    weights: Floats,
+    limits: Integers,
+    radii: Floats,
+    half_width: float,
 ) -> None:
-    reach = radii[-1]
-    views, every_view = np.empty((len(edges), 4)), np.empty((len(edges), 4))
-    for i in range(len(points)):
-        x, y = points[i]
-        seen, on_edge = _view_edges(
-            views, x, y, edges, near[starts[i] : starts[i + 1]], reach, _TOUCHING * reach
-        )
-        whole = 2 * np.pi
-        if on_edge:
-            count, _ = _view_edges(every_view, x, y, edges, np.arange(len(edges)), np.inf, _TOUCHING * reach)
-            whole = _angle_within(every_view, count, np.inf)
-        for row in (-stride, 0, stride):
-            first = np.searchsorted(squares, squares[i] + row - 1)
-            for j in range(first, np.searchsorted(squares, squares[i] + row + 2)):
-                distance = np.sqrt((points[j, 0] - x) ** 2 + (points[j, 1] - y) ** 2)
-                if i != j and distance <= reach:
-                    inside = whole - _angle_within(views, seen, distance)
-                    weight = 2 * np.pi / max(inside, 2 * np.pi / _LARGEST_WEIGHT)
-                    sums[classes[i], classes[j], np.searchsorted(radii, distance)] += weight
-
-
-@compiled
-def _view_edges(
-    views: Floats, x: float, y: float, edges: Floats, chosen: Integers, reach: float, touching: float
-) -> tuple[int, bool]:
-    """Describe the edges within reach as seen from a point; return their count, and whether one touches it.
-
-    A view is the edge's distance, its line's signed distance, and its two ends' positions along the line.
-    """
-    count, on_edge = 0, False
-    for edge in chosen:
-        ax, ay = edges[edge, 0, 0] - x, edges[edge, 0, 1] - y
-        dx, dy = edges[edge, 1, 0] - edges[edge, 0, 0], edges[edge, 1, 1] - edges[edge, 0, 1]
-        length = np.sqrt(dx * dx + dy * dy)
-        offset, start = (ax * dy - ay * dx) / length, (ax * dx + ay * dy) / length
-        distance = np.sqrt(offset**2 + max(start, -start - length, 0.0) ** 2)
-        on_edge |= distance <= touching
-        if distance < reach and abs(offset) > touching:
-            views[count, 0], views[count, 1] = distance, offset
-            views[count, 2], views[count, 3] = start, start + length
-            count += 1
-    return count, on_edge
-
-
-@compiled
-def _angle_within(views: Floats, count: int, radius: float) -> float:
-    """The signed angle that the edges subtend inside a circle: as much of the circle lies outside."""
-    angle = 0.0
-    for view in range(count):
-        if views[view, 0] < radius:
-            offset = views[view, 1]
-            half_chord = np.sqrt(radius**2 - offset**2)
-            start, end = max(views[view, 2], -half_chord), min(views[view, 3], half_chord)
-            angle += np.arctan2(offset * (end - start), offset**2 + start * end)
-    return angle
+    """Add each pair's kernel or, with no kernel, the steps at which it starts and stops counting."""
+    last = len(radii) - 1
+    per_unit = last / radii[last]
+    for pair in range(len(distances)):
+        own, other, limit = own_codes[pair], other_codes[pair], limits[pair]
+        nearest = distances[pair] - half_width
+        step = min(max(int(nearest * per_unit) + 1, 0), last)  # right at once for evenly spaced radii
+        while step > 0 and radii[step - 1] >= nearest:
+            step -= 1
+        while step <= last and radii[step] < nearest:
+            step += 1
+        if half_width:
+            while step < limit and radii[step] < distances[pair] + half_width:
+                off_centre = (radii[step] - distances[pair]) / half_width
+                sums[own, other, step] += weights[pair] * 0.75 * (1 - off_centre**2) / half_width
+                step += 1
+        elif step < limit:
+            sums[own, other, step] += weights[pair]
+            if limit <= last:
+                sums[own, other, limit] -= weights[pair]
