@@ -35,7 +35,7 @@ class PopulationSettings(Settings):
     """The largest of the ten evenly spaced radii of the degree of colocalisation (DoC)."""
     doc_threshold: float | None = Field(None, ge=-1, le=1)
     """The DoC from which a cell is colocalised. Unless set, it is the score that 90% of a fixed, simulated
-    random pattern of 500 cells/mm² reach against a copy shifted by 10 µm: 0.5 at the default radius."""
+    random pattern of 500 cells/mm² reach against a copy shifted by 10 µm: 0.47 at the default radius."""
 
 
 def population_features(
