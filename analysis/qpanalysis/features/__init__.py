@@ -7,6 +7,7 @@ from qpanalysis.features.morphology import describe_shapes, morphology_features
 from qpanalysis.features.names import ascii_names
 from qpanalysis.features.populations import population_features
 from qpanalysis.features.sample import MarkerSection, Sample
+from qpanalysis.features.texture import describe_tiles
 
 __all__ = [
     "BUILT_IN_SETS",
@@ -18,6 +19,7 @@ __all__ = [
     "Settings",
     "ascii_names",
     "describe_shapes",
+    "describe_tiles",
     "find_feature_set",
     "ihc_features",
     "morphology_features",

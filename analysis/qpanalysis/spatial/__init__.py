@@ -1,5 +1,6 @@
 """Point statistics, corrected for the edge of a window of any shape."""
 
+from qpanalysis.spatial.clusters import Clusters, find_clusters
 from qpanalysis.spatial.degree_of_colocalisation import colocalisation, colocalisation_threshold
 from qpanalysis.spatial.envelopes import Envelope, envelope, random_points
 from qpanalysis.spatial.intensity import kernel_intensity
@@ -10,6 +11,7 @@ from qpanalysis.spatial.ripley import cross_k, excess_area, k_function, l_functi
 from qpanalysis.spatial.windows import make_window
 
 __all__ = [
+    "Clusters",
     "Envelope",
     "PointPattern",
     "colocalisation",
@@ -17,6 +19,7 @@ __all__ = [
     "cross_k",
     "envelope",
     "excess_area",
+    "find_clusters",
     "g_function",
     "k_function",
     "kernel_intensity",
