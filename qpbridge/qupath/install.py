@@ -36,7 +36,12 @@ def find_installation() -> Installation | None:
     jars = (re.fullmatch(r"qupath-core-(\d.*)\.jar", jar.name) for jar in app_dir.iterdir())
     version = next((jar[1] for jar in jars if jar), "unknown")
     launchers = app_dir.parent.glob(_LAUNCHERS.get(sys.platform, _LAUNCHERS["linux"]))
-    return Installation(version, min(launchers, default=None), app_dir, found.runtime_dir.absolute())
+    return Installation(
+        version,
+        min((path.resolve() for path in launchers), default=None),
+        app_dir,
+        found.runtime_dir.absolute(),
+    )
 
 
 def require_installation() -> Installation:
@@ -45,12 +50,15 @@ def require_installation() -> Installation:
     raise QuPathError(f"QuPath was not found. {HOW_TO_INSTALL}")
 
 
-def script_paths() -> dict[str, Path]:
-    """Every Groovy script, by its name without `.groovy`."""
+def groovy_folder() -> Path:
     package = Path(__file__).resolve().parents[1]
     in_wheel, in_checkout = package / "groovy", package.parent / "groovy"
-    folder = in_wheel if in_wheel.is_dir() else in_checkout
-    return {path.stem: path for path in sorted(folder.glob("*.groovy"))}
+    return in_wheel if in_wheel.is_dir() else in_checkout
+
+
+def script_paths() -> dict[str, Path]:
+    """Every Groovy script, by its name without `.groovy`."""
+    return {path.stem: path for path in sorted(groovy_folder().glob("*.groovy"))}
 
 
 def script_path(name: str) -> Path:
