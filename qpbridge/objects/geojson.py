@@ -1,4 +1,4 @@
-"""GeoJSON from any version of QuPath, or from other tools. `geojson_text` has the writing side's detail."""
+"""GeoJSON from any version of QuPath or from other tools, and GeoJSON for QuPath."""
 
 import json
 from array import array
@@ -14,7 +14,7 @@ import shapely
 from qpbridge.atomic import replacing
 from qpbridge.errors import InputError, listing
 from qpbridge.objects.geojson_text import feature_lines
-from qpbridge.objects.hierarchy import completed, place_by_position
+from qpbridge.objects.hierarchy import completed, place_by_position, with_grid
 from qpbridge.objects.rois import RoiKind, Rois
 from qpbridge.objects.table import MOST_VALUES, TYPE_NAMES, metadata_text, object_table, stable_ids
 from qpbridge.tables import read_text
@@ -54,7 +54,7 @@ def read_geojson(path: Path) -> gpd.GeoDataFrame:
             f"{path} is not GeoJSON that can be read, after {len(features.rows):,} objects "
             f"({type(error).__name__}: {str(error).strip()}). Export it again."
         ) from error
-    return place_by_position(objects)
+    return place_by_position(with_grid(objects))
 
 
 def write_geojson(objects: gpd.GeoDataFrame, path: Path) -> None:
@@ -205,9 +205,7 @@ class _Shapes:
             vertices = list(chain.from_iterable(rings[0]))
             if len(vertices) == 2 * len(rings[0]):
                 return RoiKind.POLYGON, vertices
-        with np.errstate(invalid="ignore"):
-            shape = shapely.force_2d(shapely.geometry.shape(geometry))
-        _require_finite(shapely.get_coordinates(shape))
+        shape = shapely.force_2d(shapely.geometry.shape(geometry))
         if geometry.get("isEllipse") and not shape.is_empty:
             return RoiKind.ELLIPSE, list(shape.bounds)
         self._wkb.append(shape.wkb)
@@ -215,10 +213,4 @@ class _Shapes:
 
     def shapes(self) -> Any:
         vertices = np.frombuffer(self._vertices).reshape(-1, 2)
-        _require_finite(vertices)
         return Rois(np.array(self._kinds), np.array(self._counts), vertices, self._wkb).shapes()
-
-
-def _require_finite(vertices: Any) -> None:
-    if not np.isfinite(vertices).all():
-        raise ValueError("a coordinate is not a number")

@@ -1,5 +1,6 @@
 """Objects as the text of GeoJSON features that QuPath imports, built a column at a time."""
 
+import hashlib
 import json
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,7 @@ from qpanalysis.shapes import ELLIPSE_VERTICES, ellipses
 from qpbridge.objects.rois import repaired
 from qpbridge.objects.table import PLANE_COLUMNS, measurement_names
 
+_COLOURS = {"Positive": [200, 50, 50], "Negative": [90, 90, 180]}
 _DECIMALS = 2  # QuPath rounds to this on import, and rejects the whole file if a shape is then invalid
 
 
@@ -95,7 +97,13 @@ def _plane(objects: gpd.GeoDataFrame) -> pd.Series:
 
 def _classification(name: str) -> str | None:
     parts = [words for part in name.split(":") if (words := " ".join(part.strip().splitlines()))]
-    return json.dumps({"names": parts} if parts[1:] else {"name": parts[0]}) if parts else None
+    if not parts:
+        return None
+    # QuPath rejects a class without a colour, though it keeps its own for a class that it knows.
+    colour = _COLOURS.get(parts[-1]) or [
+        40 + byte * 3 // 4 for byte in hashlib.sha256(name.encode()).digest()[:3]
+    ]
+    return json.dumps({"names": parts, "color": colour} if parts[1:] else {"name": parts[0], "color": colour})
 
 
 def _measurements(objects: gpd.GeoDataFrame) -> pd.Series:

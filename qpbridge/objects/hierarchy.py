@@ -129,3 +129,23 @@ def _choose(chosen: Integers, rows: Integers, candidates: Integers, costs: Any) 
     order = np.argsort(costs, kind="stable")
     distinct, first = np.unique(rows[order], return_index=True)
     chosen[distinct] = candidates[order][first]
+
+
+def with_grid(objects: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """For one image's objects: recover a grid that an export lost, if labels such as `B-3` fill one exactly.
+
+    Which half of a label names the row, and which way each runs, is told from where the cores lie.
+    """
+    cores = objects[objects["object_type"] == "tmaCore"]
+    halves = cores["name"].str.extract(r"^([^-]+)-([^-]+)$")
+    is_full = len(cores) == halves.nunique().prod() and not halves.duplicated().any()
+    if cores.empty or cores["grid_row"].notna().any() or halves.isna().any(axis=None) or not is_full:
+        return objects
+    places = pd.DataFrame(positions(cores), cores.index, ["x", "y"])
+    first, second = (places.groupby(halves[half]).transform("mean") for half in halves)
+    first_is_row = np.ptp(first["y"]) + np.ptp(second["x"]) >= np.ptp(first["x"]) + np.ptp(second["y"])
+    rows, columns = (first, second) if first_is_row else (second, first)
+    grid_row, grid_column = (
+        (mean.rank(method="dense") - 1).astype("Int32") for mean in (rows["y"], columns["x"])
+    )
+    return objects.assign(grid_row=grid_row, grid_column=grid_column)

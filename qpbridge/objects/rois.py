@@ -11,6 +11,7 @@ import shapely
 from qpanalysis.arrays import Floats, Integers, Shapes
 from qpanalysis.shapes import ellipses
 
+_FARTHEST_PX = 2**31
 _BATCH = 20_000  # shapes; Shapely copies each twice on the way
 
 
@@ -34,7 +35,14 @@ class Rois:
     wkb: Sequence[bytes] = ()  # an item for each shape of the kind WKB, in order
 
     def shapes(self) -> Shapes:
-        """None for the kind NONE, and an empty shape where there are too few vertices for the kind."""
+        """None for the kind NONE, and an empty shape where there are too few vertices for the kind.
+
+        Raises ValueError for a coordinate that no image has.
+        """
+        stored = shapely.from_wkb(np.array(self.wkb, object))
+        for vertices in (self.vertices, shapely.get_coordinates(stored)):
+            if not -_FARTHEST_PX < vertices.min(initial=0) <= vertices.max(initial=0) < _FARTHEST_PX:
+                raise ValueError("a coordinate is not a number, or lies far outside any image")
         shapes = np.full(len(self.kinds), None)
         starts = np.cumsum(self.counts) - self.counts
         for kind, (fewest, empty) in _DEGENERATE.items():
@@ -44,7 +52,7 @@ class Rois:
                 batch = rows[first : first + _BATCH]
                 owners, places = runs(starts[batch], self.counts[batch])
                 shapes[batch] = _build(kind, self.vertices.take(places, axis=0).astype(float), owners)
-        shapes[self.kinds == RoiKind.WKB] = shapely.from_wkb(np.array(self.wkb, object))
+        shapes[self.kinds == RoiKind.WKB] = stored
         return shapes
 
 

@@ -98,7 +98,10 @@ def _shapes(drawings: list[_Drawing], path: Path) -> Shapes:
     # A stray click leaves a polygon of one or two vertices.
     for count, kind in ((1, RoiKind.POINTS), (2, RoiKind.LINE)):
         kinds[(kinds == RoiKind.POLYGON) & (counts == count)] = kind
-    return Rois(kinds, counts, values.reshape(-1, 2)).shapes()
+    try:
+        return Rois(kinds, counts, values.reshape(-1, 2)).shapes()
+    except ValueError as error:
+        raise InputError(f"{path} cannot be read: {error}. Correct it.") from error
 
 
 def _without_negatives(outlines: Shapes, table: pd.DataFrame) -> Shapes:

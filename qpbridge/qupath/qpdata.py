@@ -41,21 +41,16 @@ def read_qpdata(image: ProjectImage) -> gpd.GeoDataFrame:
         if backup.exists():
             raise InputError(f"A save of '{image.name}' was cut short. Rename {backup} to {path.name}.")
         return object_table({"outline": []})
+    if path.stat().st_size > LARGEST_BYTES:
+        raise InputError(f"{path} is over {LARGEST_BYTES // 2**30} GB. Split the image's objects.")
     try:
-        if path.stat().st_size > LARGEST_BYTES:
-            raise InputError(f"{path} is over {LARGEST_BYTES // 2**30} GB. Split the image's objects.")
         with np.errstate(invalid="ignore"):  # from widening a NaN
             columns, parents, measurements, planes = _read(np.fromfile(path, np.uint8))
             for name in ("outline", "nucleus"):
                 columns[name] = columns[name].shapes()
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}). Check the file.") from error
-    except (
-        java_stream.StreamError,
-        UnicodeError,
-        shapely.errors.GEOSException,
-        NotImplementedError,
-    ) as error:
+    except (ValueError, NotImplementedError, shapely.errors.GEOSException) as error:
         source = backup if backup.exists() else "a backup"
         raise InputError(
             f"{path}, the data of '{image.name}', cannot be read: {str(error).strip()}. "

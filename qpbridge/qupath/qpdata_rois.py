@@ -17,6 +17,7 @@ _KINDS = {
     r"\.PointsROI\$SerializationProxy": RoiKind.POINTS,
     r"\.(GeometryROI\$(WKB)?|AreaROI\$)SerializationProxy": RoiKind.WKB,
 }
+_MOST_COLLECTIONS = 100
 _TWO_CORNERS = r"\.(Rectangle|Ellipse|Line)ROI\$SerializationProxy"
 
 
@@ -37,7 +38,6 @@ def read_rois(java: JavaObjects, nodes: Integers) -> Rois:
         )
         before = np.cumsum(counts * listed)[cornered].repeat(2)
         vertices = _inserted(vertices, before, corners.reshape(-1, 2))
-    require(np.isfinite(vertices), "a shape has a vertex that is not a number")
     return Rois(kinds, counts, vertices, _wkb(java, nodes[kinds == RoiKind.WKB]))
 
 
@@ -57,8 +57,34 @@ def _wkb(java: JavaObjects, nodes: Integers) -> list[bytes]:
         stored | java.are(nodes, r"\.AreaROI\$SerializationProxy"),
         "it holds shapes as a test release of QuPath 0.2 stored them; open and save it in a later one",
     )
+    require([_is_shallow(shape) for shape in wkb[stored]], "a shape is damaged")
     wkb[~stored] = shapely.to_wkb(_early_areas(java, nodes[~stored]))
     return list(wkb)
+
+
+def _is_shallow(wkb: bytes) -> bool:
+    """Whether this is whole, plain WKB of few collections. GEOS recurses, and crashes on deep nesting."""
+    at = collections = 0
+
+    def number() -> int:
+        nonlocal at
+        at += 4
+        return int.from_bytes(wkb[at - 4 : at], "big")
+
+    while at < len(wkb):
+        is_big_endian = wkb[at] == 0
+        at += 1
+        kind = number()
+        if not is_big_endian or not 1 <= kind <= 7 or collections > _MOST_COLLECTIONS:
+            return False
+        if kind > 3:  # its parts follow
+            collections += 1
+            at += 4
+            continue
+        for _ in range(min(number(), len(wkb)) if kind == 3 else 1):
+            vertices = 1 if kind == 1 else number()
+            at += 16 * vertices
+    return at == len(wkb)
 
 
 def _early_areas(java: JavaObjects, nodes: Integers) -> list[shapely.Geometry]:
@@ -67,7 +93,6 @@ def _early_areas(java: JavaObjects, nodes: Integers) -> list[shapely.Geometry]:
     require(len(xs) == len(ys), "a shape is incomplete")
     counts = java.lengths(xs)
     vertices = np.column_stack([java.array_values(axis, counts, "[F") for axis in (xs, ys)])
-    require(np.isfinite(vertices), "a shape has a vertex that is not a number")
     rings = repaired(Rois(np.full(len(xs), RoiKind.POLYGON), counts, vertices).shapes())
     parts = np.split(rings, np.searchsorted(owners, np.arange(1, len(nodes) + 1)))[:-1]
     return [functools.reduce(shapely.symmetric_difference, part, shapely.Polygon()) for part in parts]
