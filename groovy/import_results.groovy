@@ -60,6 +60,13 @@ class DataFile {
         return data
     }
 
+    static void forget() {
+        if (last != null) {
+            last = null
+            System.gc()
+        }
+    }
+
     void load(Path path) {
         Locale locale = Locale.getDefault(Locale.Category.FORMAT)
         boolean hasObjects = false
@@ -534,5 +541,5 @@ try {
     }
     return summary
 } finally {
-    DataFile.last = null
+    DataFile.forget()
 }

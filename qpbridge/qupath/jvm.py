@@ -1,71 +1,82 @@
-"""The inside of the QuPath process: Java, started by Paquo, with our Groovy classes compiled into it."""
+"""The inside of the QuPath process: Java, started by Paquo, with our Groovy classes compiled into it.
+
+It answers each line of JSON from qpbridge.qupath.session with another.
+"""
 
 import functools
 import hashlib
+import json
 import os
+import queue
 import shutil
-import sys
 import tempfile
 import threading
-import time
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-from qpbridge.errors import InputError, QuPathError
+import platformdirs
+from jpype import JClass, JException
+from paquo._config import settings, to_kwargs
+from paquo.jpype_backend import start_jvm
+
 from qpbridge.qupath.install import require_installation, script_path
 
-# Our work is one thread that builds a large graph and drops it. Options of the user's come later, and win.
-_JAVA_OPTIONS = [
-    "-Djava.awt.headless=true",
-    "-XX:+UseSerialGC",
-    "-XX:-ShrinkHeapInSteps",
-    "-Xmn64m",
-    "-Xss16m",
-]
+_IDLE_SECONDS = 120  # after which the last image's objects are dropped
+# For one thread that builds a large graph and drops it. The user's own options come later, and win.
+_JAVA_OPTIONS = ["-Djava.awt.headless=true", "-XX:-ShrinkHeapInSteps", "-Xmn64m"]
 
 
-def end_with(parent: int) -> None:
-    """A command that was killed must not go on writing. On Windows the write finishes, under its lock."""
+def serve() -> None:
+    requests, answers = (os.fdopen(os.dup(number), mode) for number, mode in enumerate("rw"))
+    with Path(os.devnull).open("r+") as nowhere:  # whatever Java prints must not pass for an answer
+        os.dup2(nowhere.fileno(), 0)
+        os.dup2(nowhere.fileno(), 1)
+    lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=[requests, lines], daemon=True).start()
+    while True:
+        try:
+            print(json.dumps(answer(*json.loads(lines.get(timeout=_IDLE_SECONDS)))), file=answers, flush=True)
+        except queue.Empty:
+            if _class_loader.cache_info().currsize:
+                groovy_class("DataFile").forget()
 
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.05)
-        os._exit(1)
 
-    if sys.platform != "win32":
-        threading.Thread(target=watch, daemon=True).start()
+def _listen(requests: TextIO, lines: queue.SimpleQueue[str]) -> None:
+    for line in requests:
+        lines.put(line)
+    os._exit(0)  # at once: a command that was killed must not go on writing
 
 
-def call(class_name: str, method: str, *arguments: str) -> str:
-    """Call a static method of import_results.groovy or ObjectColumns.groovy."""
-    import jpype
-
+def answer(class_name: str, method: str, *arguments: str) -> dict[str, Any]:
     try:
-        return str(getattr(jpype.JClass(class_name, loader=_class_loader()), method)(*arguments))
-    except jpype.JException as error:
+        return {"result": json.loads(str(getattr(groovy_class(class_name), method)(*arguments)))}
+    except (OSError, RuntimeError) as error:
+        return {"refused": False, "error": f"QuPath did not start ({error}). Run `qpbridge doctor`."}
+    except JException as error:
+        messages = {
+            "Refusal": str(error.getMessage()),
+            "java.lang.OutOfMemoryError": "QuPath ran out of memory. Raise `java_opts` in .paquo.toml.",
+        }
         kind = str(error.getClass().getName())
-        if kind == "Refusal":
-            raise InputError(str(error.getMessage())) from None
-        if kind == "java.lang.OutOfMemoryError":
-            raise QuPathError("QuPath ran out of memory. Raise it with `java_opts` in .paquo.toml.") from None
-        raise QuPathError(f"QuPath failed on {arguments[0]}: {error}") from RuntimeError(error.stacktrace())
+        return {
+            "refused": kind == "Refusal",
+            "error": messages.get(kind, f"QuPath failed on {arguments[0]}: {error}"),
+        }
+
+
+def groovy_class(name: str) -> Any:
+    """One from import_results.groovy or ObjectColumns.groovy."""
+    return JClass(name, loader=_class_loader())
 
 
 @functools.cache
 def _class_loader() -> Any:
-    from jpype import JClass
-    from paquo._config import settings, to_kwargs
-    from paquo.jpype_backend import start_jvm
-
-    if sys.platform == "linux":
-        os.environ["LC_ALL"] = (
-            "C.UTF-8"  # under a locale that is not installed, Java loses umlauts in file names
-        )
     options = to_kwargs(settings)
-    try:
-        start_jvm(finder_kwargs=options | {"java_opts": [*_JAVA_OPTIONS, *options["java_opts"]]})
-    except (OSError, RuntimeError) as error:
-        raise QuPathError(f"QuPath's Java did not start ({error}). Run `qpbridge doctor`.") from error
+    theirs = [*options["java_opts"], os.environ.get("JAVA_TOOL_OPTIONS", "")]
+    collector = (
+        [] if any("GC" in option for option in theirs) else ["-XX:+UseSerialGC"]
+    )  # Java allows only one
+    start_jvm(finder_kwargs=options | {"java_opts": [*_JAVA_OPTIONS, *collector, *options["java_opts"]]})
     JClass("org.slf4j.LoggerFactory").getLogger("ROOT").setLevel(JClass("ch.qos.logback.classic.Level").OFF)
     url = JClass("java.io.File")(str(_compiled_classes())).toURI().toURL()
     return JClass("java.net.URLClassLoader")([url], JClass("qupath.lib.io.PathIO").class_.getClassLoader())
@@ -73,9 +84,6 @@ def _class_loader() -> Any:
 
 def _compiled_classes() -> Path:
     """Compiling takes seconds, so it is done once for each QuPath and each version of the sources."""
-    import platformdirs
-    from jpype import JClass
-
     sources = [script_path("import_results"), Path(__file__).with_name("ObjectColumns.groovy")]
     key = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:16]
     cache = platformdirs.user_cache_path("qpbridge", ensure_exists=True)
@@ -91,3 +99,7 @@ def _compiled_classes() -> Path:
             compiler.compile()
             Path(shutil.make_archive(f"{draft}/all", "zip", f"{draft}/classes")).replace(classes)
     return classes
+
+
+if __name__ == "__main__":
+    serve()

@@ -31,12 +31,12 @@ class Undone:
         return f"Took back the write of {when} to {listing(self.images)}."
 
 
-def undo(project: Path, *, force: bool = False) -> Undone:
+def undo(project: str | Path, *, force: bool = False) -> Undone:
     """Restore every byte that the last write changed, whether or not it finished.
 
     If one of its images was saved since, nothing is restored, unless `force` gives up that work.
     """
-    base = project_file(project).parent
+    base = project_file(Path(project)).parent
     folder = base / UNDO_FOLDER
     with _locked(folder) if folder.is_dir() else contextlib.nullcontext():
         if (folder / "draft").exists():
