@@ -16,7 +16,7 @@ from sklearn.svm import SVC, NuSVC
 from sklearn.utils.class_weight import compute_sample_weight
 
 from qpanalysis.errors import AnalysisError
-from qpanalysis.models import CLASSIFIERS, Model, Plan, fit_model, simulate_cohort
+from qpanalysis.models import CLASSIFIERS, Cohort, Model, Plan, fit_model, simulate_cohort
 from qpanalysis.models.calibration import platt
 from qpanalysis.models.deciders import Pnn
 
@@ -132,6 +132,13 @@ def test_calibration_never_reverses_a_ranking():
     decisions = np.linspace(-1, 1, 40)
     assert platt(decisions, decisions < 0, cut_at_zero=False)[0] > 0
     assert platt(decisions, decisions > 0.5, cut_at_zero=True)[1] == 0
+
+
+@pytest.mark.parametrize("name", ["nu_svm_linear", "adaboost"])
+def test_with_nothing_to_learn_every_row_ties(name):
+    cohort = Cohort((np.arange(16.0) % 2)[:, None], np.arange(16) < 8, np.arange(16))
+    model = fit_model(cohort, Plan(folds=2, classifier=name))
+    assert np.ptp(model.decide(cohort.values)) == 0
 
 
 def test_an_infeasible_nu_is_explained():

@@ -151,6 +151,17 @@ def test_a_level_without_events_has_no_hazard_ratio(seed):
     assert ratios["risk"].ci == pytest.approx(without["risk"].ci)
 
 
+def test_rare_levels_do_not_spoil_the_others():
+    table = followed().assign(stage=np.repeat(["I", "II", "III", "X"], [2, 38, 39, 1]))
+    table.loc[[0, 1, 79], ["months", "dead"]] = [[30, 0], [40, 0], [0, 0]]
+    ratios = st.cox_regression(table["months"], table["dead"], table[["stage"]]).hazard_ratios
+    assert {term: np.isnan(ratio.value) for term, ratio in ratios.items()} == {
+        "stage: I vs II": True,
+        "stage: III vs II": False,
+        "stage: X vs II": True,
+    }
+
+
 def test_without_censoring_the_horizon_auc_is_the_plain_one():
     table = followed()
     plain = roc_auc_score(table["months"] <= 12, table["risk"])

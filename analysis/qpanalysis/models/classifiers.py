@@ -37,19 +37,27 @@ def _svm(
     nu: float | None = None,
     gamma: float = 1,
     degree: float = 3,
-) -> Svm:
+) -> Svm | Linear:
     inputs, gamma = examples.inputs, gamma / examples.inputs.shape[1]
+    share = np.average(examples.positive, weights=examples.weights)
+    if nu is not None and nu > 2 * min(share, 1 - share):
+        raise AnalysisError(
+            "nu cannot be over twice the smaller class's share; lower it, or balance the classes"
+        )
     machine = SVC(kernel="precomputed", C=c) if nu is None else NuSVC(kernel="precomputed", nu=nu)
     with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
         try:
             machine.fit(
                 kernel_matrix(kernel, inputs, inputs, gamma, degree), examples.positive, examples.weights
             )
-        except ValueError as error:
-            raise AnalysisError(
-                f"the SVM cannot be fitted ({error}); change its settings, or balance the classes"
-            ) from error
+        except ValueError:  # with nu, the margin can shrink to nothing
+            return _undecided(examples)
     return Svm(kernel, gamma, degree, inputs[machine.support_], machine.dual_coef_[0], machine.intercept_[0])
+
+
+def _undecided(examples: Examples) -> Linear:
+    """Every row ties. Shuffled outcomes often leave nothing to learn, and that must not stop a validation."""
+    return Linear(np.zeros(examples.inputs.shape[1]), 0.0)
 
 
 def _logistic(examples: Examples, c: float) -> Linear:
@@ -81,7 +89,7 @@ def _forest(examples: Examples, trees: float, tried: float) -> Trees:
     return _joined(grown, [(2 * tree.value[:, 0, 1] - 1) / len(grown) for tree in grown])
 
 
-def _adaboost(examples: Examples, trees: float, splits: float, rate: float) -> Trees:
+def _adaboost(examples: Examples, trees: float, splits: float, rate: float) -> Trees | Linear:
     from sklearn.ensemble import AdaBoostClassifier
     from sklearn.tree import DecisionTreeClassifier
 
@@ -91,8 +99,8 @@ def _adaboost(examples: Examples, trees: float, splits: float, rate: float) -> T
     )
     try:
         grown = [tree.tree_ for tree in boosted.fit(examples.inputs, examples.positive, examples.weights)]
-    except ValueError as error:
-        raise AnalysisError("AdaBoost found no split better than chance; use another classifier") from error
+    except ValueError:  # no split is better than chance
+        return _undecided(examples)
     shares = boosted.estimator_weights_ / boosted.estimator_weights_.sum()
     return _joined(
         grown, [shares[n] * (2 * tree.value[:, 0].argmax(axis=1) - 1) for n, tree in enumerate(grown)]

@@ -1,6 +1,7 @@
 """Everything that is learned from training rows: scaling, selection, the classifier and its calibration."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,6 +23,7 @@ def fit_model(cohort: Cohort, plan: Plan) -> Model:
         cohort = cohort.rows(development_rows(cohort))
     candidate, decisions, positive = _choose(cohort, plan)
     [(reduction, decider)] = _fit(cohort, plan, [candidate])
+    candidate = replace(candidate, feature_count=reduction(cohort.values[:1]).shape[1])  # there may be fewer
     used = cohort.values[:, reduction.columns]
     ranges = np.array([np.nanmin(used, axis=0), np.nanmax(used, axis=0)])
     return Model(candidate, reduction, decider, *platt(decisions, positive, plan.cut_at_zero), ranges)

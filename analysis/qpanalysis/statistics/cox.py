@@ -22,7 +22,7 @@ _MOST_STEPS = 60
 
 @dataclass(frozen=True)
 class Cox:
-    hazard_ratios: dict[str, Estimate]  # by term; NaN where infinite, as for a level with no events
+    hazard_ratios: dict[str, Estimate]  # by term; NaN where unbounded, as for a level with no events
     proportional_hazards_p: dict[str, float]  # by variable; small if its effect changes over time
     global_proportional_hazards_p: float
     likelihood_ratio_p: float
@@ -76,10 +76,15 @@ def cox_regression(time: pd.Series, event: pd.Series, predictors: pd.DataFrame) 
     time, event = time.reindex(predictors.index), event.reindex(predictors.index)
     complete = predictors.notna().all(axis=1) & time.notna() & event.notna()
     times, events = time[complete].to_numpy(float), event[complete].to_numpy(bool)
-    design = design_matrix(predictors[complete])
-    count, scale = design.shape[1], design.std().to_numpy()
-    if events.sum() < max(count, 1):
-        raise AnalysisError(f"{events.sum()} events cannot support a Cox model with {count} terms; use fewer")
+    every_term = design_matrix(predictors[complete], references=events)
+    # A level whose patients all left before the first event says nothing.
+    design = every_term.loc[:, every_term[times >= times[events].min(initial=np.inf)].nunique() > 1]
+    count, scale = design.shape[1], design.std().to_numpy(float)
+    if not 0 < count <= events.sum():
+        raise AnalysisError(
+            f"{events.sum()} events among the complete rows cannot support a Cox model with "
+            f"{every_term.shape[1]} terms; merge rare levels, or leave predictors out"
+        )
     terms = (design - design.mean()).to_numpy() / scale
     sets = _RiskSets(times, events, terms)
     slopes, fitted, next_step = _maximise(sets)
@@ -91,7 +96,8 @@ def cox_regression(time: pd.Series, event: pd.Series, predictors: pd.DataFrame) 
     tested = [finite & (variables == name) for name in predictors]
     *each_p, global_p = _trend_tests(sets, fitted, trend - trend.mean(), [*tested, finite])
     return Cox(
-        {term: Estimate.of(slope[n], error[n]).exp() for n, (_, term) in enumerate(design.columns)},
+        {term: Estimate.of(np.nan, np.nan) for _, term in every_term}
+        | {term: Estimate.of(slope[n], error[n]).exp() for n, (_, term) in enumerate(design)},
         dict(zip(predictors, each_p, strict=True)),
         global_p,
         float(stats.chi2.sf(2 * (fitted.log - sets.likelihood(0 * slopes).log), count)),
@@ -108,8 +114,8 @@ def _maximise(sets: _RiskSets) -> tuple[Floats, _Likelihood, Floats]:
     fitted = sets.likelihood(slopes)
     if np.linalg.eigvalsh(sets.information(fitted))[0] < 1e-9:
         raise AnalysisError(
-            "a predictor or level does not vary among the patients still followed at the first event; "
-            "merge rare levels, or leave it out"
+            "one predictor follows from the others among the patients still followed at the first event; "
+            "merge rare levels, or leave one out"
         )
     for _ in range(_MOST_STEPS):
         gradient = fitted.residuals.sum(axis=0)

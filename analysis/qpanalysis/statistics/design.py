@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from qpanalysis.arrays import Flags
 from qpanalysis.errors import AnalysisError
 
 MOST_LEVELS = 50
@@ -30,8 +31,11 @@ def level_name(level: Any) -> str:
     return f"{level:.15g}" if isinstance(level, float) else str(level)
 
 
-def design_matrix(predictors: pd.DataFrame) -> pd.DataFrame:
-    """Columns of numbers, headed by `variable` and `term`. Each level is set against the first."""
+def design_matrix(predictors: pd.DataFrame, references: Flags | None = None) -> pd.DataFrame:
+    """Columns of numbers, headed by `variable` and `term`.
+
+    Each level is set against the first, or the first that occurs in the rows marked as `references`.
+    """
     terms = {}
     for name, column in predictors.items():
         if column.nunique() < 2:
@@ -39,7 +43,10 @@ def design_matrix(predictors: pd.DataFrame) -> pd.DataFrame:
         if is_numeric(column):
             terms[name, name] = column.astype(float)
         else:
-            first, *others = levels_of(column)
+            first = levels_of(column[references] if references is not None and references.any() else column)[
+                0
+            ]
+            others = [level for level in levels_of(column) if level != first]
             terms |= {
                 (name, f"{name}: {level_name(level)} vs {level_name(first)}"): column == level
                 for level in others

@@ -27,9 +27,9 @@ class Estimate(NamedTuple):
         return cls(float(value), (float(value - reach), float(value + reach)), float(p))
 
     def exp(self) -> "Estimate":
-        return Estimate(
-            float(np.exp(self.value)), (float(np.exp(self.ci[0])), float(np.exp(self.ci[1]))), self.p
-        )
+        with np.errstate(over="ignore"):
+            value, low, high = np.exp([self.value, *self.ci]).tolist()
+        return Estimate(value, (low, high), self.p)
 
     def within_0_and_1(self) -> "Estimate":
         return self._replace(ci=(float(np.maximum(self.ci[0], 0)), float(np.minimum(self.ci[1], 1))))

@@ -43,16 +43,17 @@ def logistic_regression(predictors: pd.DataFrame, positive: pd.Series) -> Logist
 
     predictors, positive = _complete(predictors, positive)
     design = design_matrix(predictors)
-    with warnings.catch_warnings(), np.errstate(over="ignore"):
+    with warnings.catch_warnings(), np.errstate(over="ignore", divide="ignore"):
         warnings.simplefilter("ignore", PerfectSeparationWarning)  # such terms are given as NaN
         fit = GLM(positive.to_numpy(float), np.c_[np.ones(len(design)), design], Binomial()).fit(tol=1e-12)
+        aic = float(fit.aic)
     bounded = fit.bse[1:] * design.std().to_numpy(float) < _UNBOUNDED_ERROR
     slopes = np.where(bounded, fit.params[1:], np.nan)
     return Logistic(
         {name: None if is_numeric(column) else levels_of(column) for name, column in predictors.items()},
         fit.params.tolist(),
         {term: Estimate.of(slopes[n], fit.bse[n + 1]).exp() for n, (_, term) in enumerate(design.columns)},
-        float(fit.aic),
+        aic,
         len(design),
     )
 
