@@ -16,8 +16,11 @@ def settings = [
     dab_thresholds: [0.2],       // three give 1+, 2+ and 3+; none leaves the cells unclassified
 ]
 
+import ch.qos.logback.classic.Level
+import ch.qos.logback.core.read.ListAppender
 import com.google.gson.Gson
 import org.locationtech.jts.geom.prep.PreparedGeometryFactory
+import org.slf4j.LoggerFactory
 import qupath.lib.analysis.features.ObjectMeasurements
 import qupath.lib.images.ImageData
 import qupath.lib.images.servers.TransformedServerBuilder
@@ -76,13 +79,13 @@ String fillRegions(imageData, Map settings, Closure detector) {
     def key = { 'qpbridge.cells.' + (it.isRootObject() ? 'image' : it.ID) }
     def fingerprint = { cellsOf(it).sum(0L) { cell -> "$cell.ID $cell.pathClass $cell.name ${cell.nChildObjects()}".toString().hashCode() }.toString() }
     def ours = regions.findAll { imageData.getProperty(key(it)) == fingerprint(it) }.collectMany(cellsOf).toSet()
-    def theirs = hierarchy.detectionObjects.findAll { !it.isTile() && !(it in ours) }
-    def (kept, open) = regions.split { theirs && hierarchy.getObjectsForROI(PathDetectionObject, outline(it)).any { !it.isTile() && !(it in ours) } }
+    boolean anyOthers = hierarchy.detectionObjects.any { !it.isTile() && !(it in ours) }
+    def (kept, open) = regions.split { anyOthers && hierarchy.getObjectsForROI(PathDetectionObject, outline(it)).any { !it.isTile() && !(it in ours) } }
     if (!open)
         return 'Every region holds cells that were made or changed by other means. Delete them to detect again.'
 
     open.sort { outline(it).getArea() }
-    def found = detector(open.collect(outline))
+    def (found, warnings) = watched { detector(open.collect(outline)) }
     if (!found.any())
         throw new IllegalStateException('Found no cells. Check the stains, the pixel size and the threshold.')
     def taken = kept.collect { PreparedGeometryFactory.prepare(outline(it).geometry) }
@@ -101,8 +104,25 @@ String fillRegions(imageData, Map settings, Closure detector) {
     hierarchy.fireHierarchyChangedEvent(this)
     def empty = open.findAll { !cellsOf(it) }
     return "${open.sum { cellsOf(it).size() }} cells in ${open.size()} regions." +
+        (warnings ? " ${warnings.size()} warnings, first: ${warnings[0]}." : '') +
         (empty ? " No cells in: ${empty*.displayedName.join(', ')}." : '') +
         (kept ? " Kept the cells that were made or changed by other means in: ${kept*.displayedName.join(', ')}." : '')
+}
+
+// The detectors log a tile or an outline that failed, and carry on without it. Returns the result and the warnings.
+List watched(Closure work) {
+    def (logger, logged) = [LoggerFactory.getLogger('qupath'), new ListAppender()]
+    logged.start()
+    logger.addAppender(logged)
+    try {
+        def result = work()
+        def error = logged.list.find { it.level == Level.ERROR }
+        if (error)
+            throw new IllegalStateException("$error.formattedMessage (${error.throwableProxy?.message}). Check that the slide is whole.")
+        return [result, logged.list.findAll { it.level == Level.WARN }*.formattedMessage]
+    } finally {
+        logger.detachAppender(logged)
+    }
 }
 
 List regionsOf(hierarchy, String className) {

@@ -24,7 +24,7 @@ def request = new GsonBuilder().setObjectToNumberStrategy(ToNumberPolicy.LONG_OR
 def compiler = new GroovyClassLoader(Thread.currentThread().contextClassLoader)
 def compiled = { String path -> compiler.parseClass(new GroovyCodeSource(new File(path), 'UTF-8')) }.memoize()
 
-// QuPath's detectors and classifiers log a failed tile, and carry on without it.
+// In many places, QuPath logs a failure and carries on.
 def logged = new ListAppender()
 logged.start()
 LoggerFactory.getLogger('qupath').addAppender(logged)
@@ -57,8 +57,7 @@ for (job in request.jobs) {
             def variables = new Binding(overrides: step.settings, independentRegions: job.objects != null)
             def note = InvokerHelper.createScript(compiled(step.path), variables).run()
             failOnError(logged)
-            def warnings = logged.list.findAll { it.level == Level.WARN && it.loggerName.contains('stardist') }
-            status.notes << "$note${warnings ? " ${warnings.size()} warnings, first: ${warnings[0].formattedMessage}" : ''}".toString()
+            status.notes << (note?.toString() ?: '')
         }
         status.step = null
         entry.saveImageData(imageData)
@@ -75,8 +74,13 @@ for (job in request.jobs) {
 
 def builderFor(Map job) {
     def uri = job.slide ? new File(job.slide).toURI() : null
-    if (!job.server_builder)
-        return ImageServers.buildServer(uri).withCloseable { it.builder }
+    if (!job.server_builder) {
+        try {
+            return ImageServers.buildServer(uri).withCloseable { it.builder }
+        } catch (IOException ignored) {
+            throw new IOException("$job.slide cannot be opened by QuPath. Copy it again, or save it as a tiled RGB TIFF.")
+        }
+    }
     def builder = GsonTools.getInstance().fromJson(job.server_builder as String, ImageServerBuilder.ServerBuilder)
     return uri && builder.URIs.size() == 1 ? builder.updateURIs([(builder.URIs.first()): uri]) : builder
 }

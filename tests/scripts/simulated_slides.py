@@ -25,6 +25,20 @@ def save_slide(path, pixels):
     return path
 
 
+def save_damaged(source, path):
+    """A pyramid that opens, but has one unreadable tile at full resolution."""
+    pixels = tifffile.imread(source)
+    with tifffile.TiffWriter(path) as file:
+        for level, step in enumerate([1, 8]):
+            file.write(pixels[::step, ::step], tile=(256, 256), compression="zlib", subfiletype=level)
+    with tifffile.TiffFile(path) as file:
+        offset = file.pages[0].dataoffsets[2 * file.pages[0].chunked[1] + 2]
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(bytes(100))
+    return path
+
+
 def simulate_tma(path, plan, diameter_um, pixel_size_um, positive_share=None, paint=lambda pixels: pixels):
     """`plan` has a text for each row, with `o` for a core."""
     pitch = round(1.4 * diameter_um / pixel_size_um)

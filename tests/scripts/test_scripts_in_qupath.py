@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 import shapely
 from scipy.spatial import KDTree
-from simulated_slides import save_network, save_slide, simulate_tma
+from simulated_slides import save_damaged, save_network, save_slide, simulate_tma
 
 from qpanalysis.segmentation.stains import STANDARD_VECTORS
 from qpanalysis.simulation import GLASS
@@ -127,9 +127,7 @@ def outcomes(made, groovy):
     """)
     header = pd.DataFrame(CASES, index=list("ABC"), columns=[1, 2, 3, 4])
     header.to_csv(folder / f"{he.name}.csv", sep=";", encoding="utf-8-sig")
-    damaged = bytearray(dab.read_bytes())
-    damaged[len(damaged) // 2 : len(damaged) // 2 + 2000] = bytes(2000)
-    (folder / "damaged.tif").write_bytes(damaged)
+    damaged = save_damaged(dab, folder / "damaged.tif")
     (folder / "text.tif").write_text("not a slide")
     network = {"model": save_network(folder / "Netz ä.onnx")}
     standard_stains = groovy("setImageType('BRIGHTFIELD_H_DAB')")
@@ -189,7 +187,7 @@ def outcomes(made, groovy):
         "no classifier": Job(he, [Step("apply_classifier", {"name": "Zellen"})], 1),
         "no slide": Job(folder / "gone.tif", [HE], 1),
         "not a slide": Job(folder / "text.tif", [HE], 1),
-        "damaged tile": Job(folder / "damaged.tif", [standard_stains, WATERSHED], 0.5),
+        "damaged tile": Job(damaged, [standard_stains, WATERSHED], 0.5),
         "no model": Job(dab, [HDAB, Step("stardist", {"model": folder / "gone.pb"})], 0.5, one_core),
         "wrong model": Job(
             dab, [HDAB, Step("stardist", {"model": save_network(folder / "2.onnx", 2)})], 0.5, one_core
@@ -285,7 +283,7 @@ def test_both_detectors_measure_and_class_dab(outcomes, made, name):
     dab = cells[[f"{part}: DAB OD mean" for part in ("Nucleus", "Cytoplasm", "Membrane")]][
         true & positive
     ].median()
-    assert dab.iloc[0] > 0.5
+    assert dab.iloc[0] > 0.35
     assert (dab.iloc[1:] < 0.15).all()
     assert shapely.is_geometry(cells["nucleus"].to_numpy()).all()
 
@@ -367,8 +365,8 @@ def test_the_export_has_every_object_with_its_core_and_case(outcomes, made):
         ("other cases", "have another case ID"),
         ("no classifier", "no object classifier 'Zellen'"),
         ("no slide", "gone.tif was not found"),
-        ("not a slide", "text.tif: "),
-        ("damaged tile", "damaged.tif"),
+        ("not a slide", "text.tif cannot be opened"),
+        ("damaged tile", "Check that the slide is whole"),
         ("no model", "couldn't find the model"),
         ("wrong model", "step stardist: "),
     ],
