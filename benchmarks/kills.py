@@ -28,8 +28,7 @@ IMAGES, CELLS = 6, 200
 
 
 def files(project: Path) -> dict[Path, bytes]:
-    paths = (path for path in project.parent.rglob("*") if UNDO_FOLDER not in path.parts)
-    return {path: path.read_bytes() for path in paths if path.is_file()}
+    return {path: path.read_bytes() for path in project.parent.rglob("*") if path.is_file()}
 
 
 def wait_for_replacing(project: Path, write: Future) -> None:

@@ -263,9 +263,10 @@ class ImageChanges {
             if (object == null)
                 continue
             boolean changed = classNames != null && !object.isRootObject() && classify(object, classNames[i], predicted)
+            MeasurementList list = object.measurementList
             for (int m = 0; m < measured.length; m++)
-                changed |= put(object.measurementList, measured[m], columns[m].getDouble(8 * i))
-            object.measurementList.close()  // closed lists share their names, which keeps the file small
+                changed = put(list, measured[m], columns[m].getDouble(8 * i)) || changed
+            list.close()  // closed lists share their names, which keeps the file small
             if (changed)
                 updated++
         }
@@ -299,7 +300,7 @@ class ImageChanges {
             list.put(name, value)
         else if (!Double.isNaN(old))
             list.remove(name)
-        return Double.compare(old, list.get(name)) != 0
+        return Double.isNaN(old) ? !Double.isNaN(value) : old != list.get(name)
     }
 
     PathObject find(UUID id) {
@@ -385,9 +386,14 @@ class ResultsImport {
     static String apply(String project, String folder) {
         Path file = Path.of(project).toAbsolutePath(), undo = file.resolveSibling('.qpbridge-undo')
         Path manifest = Path.of(folder, 'results.json')
-        JsonObject results = Files.exists(manifest) ? new Gson().fromJson(Files.readString(manifest), JsonObject) : null
-        if (results?.get('version')?.asString != '1')
-            throw new Refusal("$folder holds no results of this version of qpbridge. Give the `qupath` folder of a run.")
+        JsonObject results
+        try {
+            results = new Gson().fromJson(Files.readString(manifest), JsonObject)
+            if (results?.get('version')?.asString != '1')
+                throw new IOException('they are for another version of qpbridge')
+        } catch (IOException | JsonParseException error) {
+            throw new Refusal("$folder holds no results that can be read ($error). Give the `qupath` folder of a run.")
+        }
         ResultsImport work = new ResultsImport(base: file.parent, undo: undo, draft: undo.resolve('draft'))
         try (FileChannel lock = FileChannel.open(Files.createDirectories(undo).resolve('lock'), StandardOpenOption.CREATE, StandardOpenOption.WRITE)) {
             if (lock.tryLock(0L, 1L, false) == null)
@@ -397,6 +403,8 @@ class ResultsImport {
                 work.commit()
             } finally {
                 work.draft.toFile().deleteDir()
+                if (undo.toFile().list().length == 1)  // only the lock
+                    undo.toFile().deleteDir()
             }
         }
         return new Gson().toJson([changed: work.changed, unchanged: work.unchanged, missing_slides: work.missingSlides,
@@ -456,7 +464,7 @@ class ResultsImport {
             changes.updated++  // so that the change is reported, which is the cause
         }
         for (URI uri : entry.getURIs())
-            if (uri.scheme == 'file' && !new File(uri.path ?: '').exists())
+            if (uri.scheme == 'file' && !uri.authority && !new File(uri.path ?: '').exists())
                 missingSlides.add(uri.path)
         keptClasses += changes.keptClasses
         if (changes.added + changes.removed + changes.updated == 0)
@@ -498,11 +506,15 @@ class ResultsImport {
         List<String> steps = undo.toFile().list().findAll { it ==~ /\d{6}/ }.sort()
         Path step = undo.resolve(String.valueOf(steps ? steps.last().toInteger() + 1 : 1).padLeft(6, '0'))
         Files.move(draft, step, StandardCopyOption.ATOMIC_MOVE)
-        for (String name : files.keySet()) {
-            Path beside = base.resolve(name + '.qpbridge')  // a rename is atomic only within one disk
-            Files.createDirectories(beside.parent)
-            flush(Files.move(step.resolve('new').resolve(name), beside, StandardCopyOption.REPLACE_EXISTING))
-            Files.move(beside, base.resolve(name), StandardCopyOption.ATOMIC_MOVE)
+        try {
+            for (String name : files.keySet()) {
+                Path beside = base.resolve(name + '.qpbridge')  // a rename is atomic only within one disk
+                Files.createDirectories(beside.parent)
+                flush(Files.move(step.resolve('new').resolve(name), beside, StandardCopyOption.REPLACE_EXISTING))
+                Files.move(beside, base.resolve(name), StandardCopyOption.ATOMIC_MOVE)
+            }
+        } catch (IOException error) {
+            throw new IOException("$error. Each image is wholly old or wholly new. Write again, or run `qpbridge undo`.")
         }
         step.resolve('new').toFile().deleteDir()
         steps.dropRight(UNDO_STEPS - 1).each { undo.resolve(it).toFile().deleteDir() }
@@ -515,31 +527,42 @@ class ResultsImport {
     }
 }
 
-def arguments = binding.variables.args ?: []
-def folder = arguments ? arguments[0] : settings.folder ?: qupath.fx.dialogs.FileChoosers.promptForDirectory()?.path
-def project = arguments.size() > 1 ? arguments[1] : QP.getProject()?.path?.toString()
-def open = QP.getCurrentImageData()
-if (!folder || !project)
-    throw new Refusal('Open a project, and choose a folder of results.')
-if (open?.isChanged())
-    throw new Refusal('The open image has unsaved changes. Save it, or use File > Reload data.')
-if (binding.variables['qupath.script.batchIndex'])
-    return 'The run for the first image did the whole project.'
-try {
-    def summary = ResultsImport.apply(project, folder)
-    if (open && QP.getProjectEntry()) {  // else its next save would erase the results
-        open.hierarchy.setHierarchy(QP.getProjectEntry().readHierarchy())
-        open.setChanged(false)
+String importResults(String folder, String projectPath) {
+    def window = qupath.lib.gui.QuPathGUI.getInstance(), project = QP.getProject()
+    def shown = window?.allViewers?.findResults { it.imageData } ?: []
+    if (shown.any { it.isChanged() })
+        throw new Refusal('An open image has unsaved changes. Close it, or use File > Reload data.')
+    if (window && !folder)
+        folder = qupath.fx.dialogs.FileChoosers.promptForDirectory('Choose the folder of results', null)?.path
+    if (!folder || !projectPath)
+        throw new Refusal('Open a project, and give a folder of results.')
+    String summary = ResultsImport.apply(projectPath, folder)
+    // QuPath's next save would put back the objects and classes that it has in memory.
+    for (imageData in (shown + QP.getCurrentImageData()).findAll { it && project?.getEntry(it) }.unique()) {
+        imageData.hierarchy.setHierarchy(project.getEntry(imageData).readHierarchy())
+        imageData.setChanged(false)
     }
-    if (QP.getProject()) {  // likewise the classes
-        def classes = ProjectIO.loadProject(new File(project), BufferedImage).pathClasses
-        def window = qupath.lib.gui.QuPathGUI.getInstance()
-        if (window)
-            javafx.application.Platform.runLater { window.availablePathClasses.addAll(classes - window.availablePathClasses) }
-        else
-            QP.getProject().setPathClasses(classes)
-    }
+    def classes = project ? ProjectIO.loadProject(project.path.toFile(), BufferedImage).pathClasses : []
+    if (window)
+        javafx.application.Platform.runLater { window.availablePathClasses.addAll(classes - window.availablePathClasses) }
+    else
+        project?.setPathClasses(classes)
     return summary
+}
+
+if (binding.variables['qupath.script.batchIndex'])
+    return 'The run for the first image covers the whole project.'
+def arguments = (binding.variables.args ?: []) as List
+// As in every script: QuPath exits with 0 after a failure, so the outcome is logged in the project.
+def status = [format: 1, script: 'import_results', ok: false]
+try {
+    status += [message: importResults(arguments[0] ?: settings.folder, arguments[1] ?: QP.getProject()?.path?.toString()), ok: true]
+    return status.message
+} catch (Throwable error) {
+    status.message = error.message
+    throw error
 } finally {
     DataFile.forget()
+    if (QP.getProject())
+        new File(QP.buildPathInProject('qpbridge-status.jsonl')).append(new Gson().toJson(status) + '\n', 'UTF-8')
 }

@@ -1,8 +1,11 @@
 """Object IDs between their text and their 16 bytes, a whole column at a time."""
 
+import binascii
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 UUID_PATTERN = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -21,5 +24,8 @@ def id_texts(words: NDArray[np.uint64]) -> pd.Series:
 
 def id_words(texts: pd.Series) -> NDArray[np.uint64]:
     """The reverse of `id_texts`, for texts that match `UUID_PATTERN`."""
-    digits = texts.str.replace("-", "").str.cat()
-    return np.frombuffer(bytes.fromhex(digits), ">u8").reshape(-1, 2).astype(np.uint64)
+    column = pa.table({"id": texts}).column("id").combine_chunks().cast(pa.binary())
+    letters = pc.binary_join(pa.ListArray.from_arrays([0, len(column)], column), b"")[0].as_py()
+    return (
+        np.frombuffer(binascii.unhexlify(letters.replace(b"-", b"")), ">u8").reshape(-1, 2).astype(np.uint64)
+    )

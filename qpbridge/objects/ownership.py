@@ -98,8 +98,14 @@ def users_labels(objects: gpd.GeoDataFrame) -> pd.Series:
 
 def class_names(classes: pd.Series) -> pd.Series:
     """As QuPath spells them: `Tumor:Positive` becomes `Tumor: Positive`, and a blank is missing."""
-    names = classes.astype("str").str.replace(r"\s*:[\s:]*", ": ", regex=True).str.strip(": \t\r\n")
-    return names.mask(names == "")
+    codes, distinct = pd.factorize(classes)
+    names = (
+        distinct.astype("str")
+        .str.replace(r"\s*:[\s:]*", ": ", regex=True)
+        .str.replace(r"[\r\n]+", " ", regex=True)
+    )
+    names = names.str.strip(": \t")
+    return pd.Series(names.where(names != "").array.take(codes, allow_fill=True), classes.index)
 
 
 def _without_predictions(objects: gpd.GeoDataFrame) -> gpd.GeoDataFrame:

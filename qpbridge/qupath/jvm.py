@@ -85,7 +85,9 @@ def _class_loader() -> Any:
 def _compiled_classes() -> Path:
     """Compiling takes seconds, so it is done once for each QuPath and each version of the sources."""
     sources = [script_path("import_results"), Path(__file__).with_name("ObjectColumns.groovy")]
-    key = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:16]
+    key = hashlib.sha256(b"".join(source.read_bytes() for source in [*sources, Path(__file__)])).hexdigest()[
+        :16
+    ]
     cache = platformdirs.user_cache_path("qpbridge", ensure_exists=True)
     classes = cache / f"qupath-{require_installation().version}-{key}.jar"
     if not classes.exists():
@@ -93,6 +95,9 @@ def _compiled_classes() -> Path:
             configuration = JClass("org.codehaus.groovy.control.CompilerConfiguration")()
             configuration.setTargetDirectory(f"{draft}/classes")
             configuration.setSourceEncoding("UTF-8")
+            configuration.getOptimizationOptions().put(
+                "indy", JClass("java.lang.Boolean").FALSE
+            )  # starts sooner
             compiler = JClass("org.codehaus.groovy.control.CompilationUnit")(configuration)
             for source in sources:
                 compiler.addSource(JClass("java.io.File")(str(source)))

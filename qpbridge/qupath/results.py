@@ -153,9 +153,10 @@ def _ids(texts: pd.Series, where: str, *, once: bool = False) -> np.ndarray[Any,
     texts = texts.str.lower().replace(ROOT, "00000000-0000-0000-0000-000000000000")
     if len(wrong := texts[~texts.str.fullmatch(UUID_PATTERN)]):
         raise InputError(f"{where}: {listing(wrong)} are not object IDs. Use the IDs of QuPath's objects.")
-    if once and len(repeated := texts[texts.duplicated()]):
+    words = id_words(texts)
+    if once and len(repeated := texts[pd.DataFrame(words).duplicated().to_numpy()]):
         raise InputError(f"{where}: {listing(repeated)} have more than one row. Keep one row an object.")
-    return id_words(texts).astype("<u8")
+    return words.astype("<u8")
 
 
 def _texts(name: str, texts: pd.Series) -> _Members:

@@ -114,4 +114,10 @@ def _locked(folder: Path) -> Iterator[None]:
             raise InputError(
                 f"Another qpbridge is writing to {folder.parent}. Wait for it to finish."
             ) from error
-        yield
+        try:
+            yield
+        finally:
+            is_spent = [path.name for path in folder.iterdir()] == ["lock"]
+            file.close()
+            if is_spent:
+                shutil.rmtree(folder, ignore_errors=True)

@@ -27,6 +27,4 @@ def write(*changes):
 
 
 def contents(image):
-    """Every file of the project but the undo records."""
-    files = (path for path in image.project.parent.rglob("*") if ".qpbridge-undo" not in path.parts)
-    return {path: path.read_bytes() for path in files if path.is_file()}
+    return {path: path.read_bytes() for path in image.project.parent.rglob("*") if path.is_file()}

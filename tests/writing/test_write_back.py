@@ -230,3 +230,10 @@ def test_qupaths_own_projects_are_read_untouched_and_written_without_loss(data, 
         after = read(image)
         assert list(after.pop("qpbridge: n")) == list(range(154))
         pd.testing.assert_frame_equal(after, before, check_exact=True)
+        for kept in (
+            b"setImageType(",
+            b"setColorDeconvolutionStains(",
+            b"BRIGHTFIELD_H_DAB",
+            b"Hematoxylin",
+        ):
+            assert image.data_file.read_bytes().count(kept) == files[image.data_file].count(kept) > 0
