@@ -65,11 +65,10 @@ class Slide:
                 chunk[:] = self._read_chunk(x, y, (chunk.shape[1], chunk.shape[0]), level, downsample)
         return pixels
 
-    def _read_chunk(
-        self, x: float, y: float, size: tuple[int, int], level: int, downsample: float
-    ) -> Image.Image:
+    def _read_chunk(self, x: float, y: float, size: tuple[int, int], level: int, downsample: float) -> Rgb:
         scale = self._reader.level_downsamples[level]
-        corner = math.floor(x), math.floor(y)
+        # On the level's own pixels, since OpenSlide leaves seams where it shifts by a fraction of one.
+        corner = math.floor(x // scale * scale), math.floor(y // scale * scale)
         left, top = (x - corner[0]) / scale, (y - corner[1]) / scale
         box = left, top, left + size[0] * downsample / scale, top + size[1] * downsample / scale
         region = self._reader.read_region(corner, level, (math.ceil(box[2]), math.ceil(box[3])))
@@ -77,7 +76,7 @@ class Slide:
         opaque.paste(region, mask=region)
         # A box filter averages exactly, but jitters where pixels are not much larger than the level's.
         method = Image.Resampling.BOX if downsample >= 2 * scale else Image.Resampling.BILINEAR
-        return opaque.resize(size, method, box)
+        return np.asarray(opaque.resize(size, method, box))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -87,7 +86,8 @@ class Slide:
             raise InputError(f"{self.path} is too large to read whole. Save it as a tiled TIFF.") from error
         except (OSError, openslide.OpenSlideError) as error:
             raise InputError(
-                f"{self.path} cannot be read as a slide ({error}). Copy it again, or save it as a tiled RGB TIFF."
+                f"{self.path} cannot be read as a slide ({error}). "
+                "Copy it again, or save it as a tiled RGB TIFF."
             ) from error
 
 

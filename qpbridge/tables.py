@@ -95,7 +95,8 @@ def numbers(texts: pd.Series) -> pd.Series:
     where = f"{texts.attrs.get('path', 'The table')}, column '{texts.name}'"
     if len(wrong := texts[texts.notna() & values.isna()]):
         raise InputError(
-            f"{where}: '{wrong.iloc[0]}' in row {wrong.index[0]} is not a number. Correct it, or leave it blank."
+            f"{where}: '{wrong.iloc[0]}' in row {wrong.index[0]} is not a number. "
+            "Correct it, or leave it blank."
         )
     commas = texts[texts.str.contains(",")]
     may_be_thousands = commas.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}")

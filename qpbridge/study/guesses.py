@@ -1,0 +1,85 @@
+"""What `init` can tell from names and pixels. Each guess goes into a file for the user to review."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+
+from qpanalysis import segmentation
+from qpanalysis.errors import AnalysisError
+from qpbridge.errors import InputError
+from qpbridge.qupath.qpdata import read_qpdata
+from qpbridge.study.images import HE, Image, recorded_pixel_size, stain_name
+
+PATIENT = r"(patient|case|subject|participant)([ _.]?(id|no|number))?|id"
+_STAIN = re.compile(
+    r"(?<![a-z\d])(h[&+_-]?e|ki-?67|mib-?1|p\d\d|c[kd]\d+[ab]?|her-?2(neu)?|gata-?3|cyclin-?d1|pd-?l?1|foxp3)(?![a-z\d])",
+    re.IGNORECASE,
+)
+_RESCAN = re.compile(r"(?<![a-z\d])(rescan\d*|scan\d+)(?![a-z\d])", re.IGNORECASE)
+_FEWEST_CORES = 6
+
+
+def describe(image: Image, patients: Sequence[str]) -> dict[str, object]:
+    """A row of the image table."""
+    stem, metadata = Path(image.name).stem, image.entry.metadata if image.entry else {}
+    named = _STAIN.findall(stem)
+    block = (
+        re.sub(r"[ _.-]{2,}", "_", _RESCAN.sub("", _STAIN.sub("", stem))).strip(" _.-")
+        if len(named) == 1
+        else ""
+    )
+    stain = image.stain or (named[0][0] if len(named) == 1 else _stain_of_pixels(image))
+    within = [p for p in patients if p in stem and re.search(rf"(?<![^\W_]){re.escape(p)}(?![^\W_])", stem)]
+    size = None
+    with suppress(InputError):
+        size = recorded_pixel_size(image)
+    return {
+        "image": image.name,
+        "use": "yes",
+        "cohort": metadata.get(heading(metadata, "cohort") or ""),
+        "block": metadata.get(heading(metadata, "block|tma") or "") or block or image.name,
+        "stain": stain_name(stain),
+        # A short number in a file's name is as likely to be something else.
+        "patient": metadata.get(heading(metadata, PATIENT) or "")
+        or (
+            within[0]
+            if len(within) == 1 and (within[0] == stem or not re.fullmatch(r"\d{1,3}", within[0]))
+            else None
+        ),
+        "pixel_size_um": None,
+        "mounted": None,
+        "note": f"{size[0]:.4g} um/px is recorded" if size else "no pixel size is recorded",
+    }
+
+
+def core_diameter_px(image: Image) -> float | None:
+    """The size of the image's cores, if it is a TMA."""
+    with suppress(InputError, AnalysisError):
+        if image.entry and len(objects := read_qpdata(image.entry)):
+            bounds = objects[objects["object_type"] == "tmaCore"].bounds
+            return float((bounds["maxx"] - bounds["minx"]).median()) if len(bounds) else None
+        slide = image.pixels().open()
+        grid = segmentation.find_cores(slide, segmentation.estimate_background(slide))
+        size = recorded_pixel_size(image)
+        # Nuclei, or the levels of one biopsy, can lie on a grid too.
+        if grid.present.sum() >= _FEWEST_CORES and (size is None or 100 < grid.diameter * size[0] < 4000):
+            return grid.diameter if size or max(slide.width, slide.height) > 4000 else None
+    return None
+
+
+def heading(headings: Iterable[str], pattern: str) -> str | None:
+    return next((name for name in headings if re.fullmatch(pattern, name, re.IGNORECASE)), None)
+
+
+def patient_column(table: pd.DataFrame) -> str:
+    distinct = [name for name in table if table[name].dropna().is_unique]
+    return heading(table.columns, PATIENT) or next(iter(distinct), str(table.columns[0]))
+
+
+def _stain_of_pixels(image: Image) -> str:
+    with suppress(InputError, AnalysisError):
+        return HE if segmentation.guess_stain_kind(image.pixels().open()) == "he" else "IHC"
+    return ""

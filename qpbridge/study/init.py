@@ -1,0 +1,143 @@
+"""`init`: a commented study file and an image table, from a look at the sources."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import jinja2
+import pandas as pd
+
+from qpbridge.errors import InputError, listing
+from qpbridge.study import guesses
+from qpbridge.study.images import Image, find_images, recorded_pixel_size
+from qpbridge.study.settings import FilterSettings, OutcomeSettings
+from qpbridge.tables import column, read_grid, read_table, write_csv
+
+_CORE = r"(tma[ ._]?)?core([ ._]?(label|name|id))?|label|position"
+_TABLES = (".csv", ".tsv", ".txt", ".gz", ".xlsx")
+
+
+def init_study(
+    sources: Sequence[Path],
+    out: Path,
+    *,
+    clinical: Sequence[Path] = (),
+    maps: Sequence[Path] = (),
+    method: str = "mi2021",
+    engine: Literal["builtin", "qupath"] = "builtin",
+    pixel_size_um: float | None = None,
+    outcome: OutcomeSettings | None = None,
+    filters: Sequence[FilterSettings] = (),
+    sheet: str | None = None,
+    simulated: bool = False,
+) -> list[Path]:
+    """Returns the files that it wrote. It overwrites none."""
+    image_table = out.with_name("images.csv" if out.stem == "study" else f"{out.stem}-images.csv")
+    if existing := [path for path in (out, image_table) if path.exists()]:
+        raise InputError(
+            f"{listing(existing)} would be overwritten. Delete or move that first, or give another --out."
+        )
+    tables = {path: read_table(path, sheet) for path in clinical}
+    id_columns = {path: guesses.patient_column(table) for path, table in tables.items()}
+    values: dict[str, Any] = {
+        "clinical": id_columns,
+        "columns": [name for table in tables.values() for name in table],
+    }
+    if outcome and tables:
+        column(pd.DataFrame(columns=list(dict.fromkeys(values["columns"]))), outcome.column)
+
+    rows = None
+    if sources[0].suffix.lower() in _TABLES:
+        values["cell_table"] = _cell_table(read_table(sources[0]))
+    else:
+        images = find_images(sources)
+        patients = sorted({p for path, table in tables.items() for p in table[id_columns[path]].dropna()})
+        rows = pd.DataFrame([guesses.describe(image, patients) for image in images])
+        values |= _tma(images, list(rows["block"].unique()), maps, pixel_size_um)
+        values |= {"image_table": image_table, "markers": sorted(set(rows["stain"]) - {"", "H&E"})}
+        if values["is_tma"]:
+            rows["patient"] = None
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("qpbridge.study", "."),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["toml"] = lambda value: _toml(value, out.parent)
+    text = templates.get_template("study.toml.jinja").render(
+        name="Simulated TMA study" if simulated else out.resolve().parent.name,
+        sources=list(sources),
+        method=method,
+        engine=engine,
+        pixel_size_um=pixel_size_um,
+        outcome=outcome and outcome.model_dump(exclude_defaults=True),
+        filters=[rule.model_dump(exclude_defaults=True) for rule in filters],
+        sheet=sheet,
+        simulated=simulated,
+        **values,
+    )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(text, "utf-8")
+    if rows is None:
+        return [out]
+    write_csv(rows, image_table)
+    return [out, image_table]
+
+
+def _tma(
+    images: list[Image], blocks: list[str], maps: Sequence[Path], pixel_size_um: float | None
+) -> dict[str, Any]:
+    found = next(((image, px) for image in images[:5] if (px := guesses.core_diameter_px(image))), None)
+    size = found and (pixel_size_um or (recorded_pixel_size(found[0]) or [None])[0])
+    return {
+        "is_tma": bool(found or maps),
+        "core_diameter_mm": found and size and float(f"{found[1] * size / 1000:.2g}"),
+        "blocks": blocks,
+        "maps": [_map(path, blocks) for path in maps],
+    }
+
+
+def _map(path: Path, blocks: list[str]) -> dict[str, object]:
+    settings: dict[str, object] = {"file": path}
+    for _, cells in read_grid(path).head(10).iterrows():
+        core, patient = guesses.heading(cells, _CORE), guesses.heading(cells, guesses.PATIENT)
+        if core and patient:
+            settings |= {"core_column": core, "patient_column": patient}
+            if block := guesses.heading(cells, "block|tma|array"):
+                return settings | {"block_column": block}
+    named = sorted((block for block in blocks if block.casefold() in path.stem.casefold()), key=len)
+    if len(blocks) > 1 and not named:
+        raise InputError(
+            f"{path} could be the map of any block: {listing(blocks)}. Put the block in its file name."
+        )
+    return settings | {"block": (named or blocks)[-1]}
+
+
+def _cell_table(table: pd.DataFrame) -> dict[str, Any]:
+    patient = guesses.heading(table, guesses.PATIENT)
+    return {
+        "columns": list(table.columns),
+        "region": guesses.heading(table, r"(region|image|field|core|roi|sample)([ _.]?(id|name))?")
+        or patient,
+        "patient": patient,
+        "x": guesses.heading(table, r"(.*[ _.])?x([ _.].*)?"),
+        "y": guesses.heading(table, r"(.*[ _.])?y([ _.].*)?"),
+        "classification": guesses.heading(table, r"class(ification)?|phenotype|cell[ _.]?type"),
+    }
+
+
+def _toml(value: object, folder: Path) -> str:
+    if isinstance(value, Path):
+        same_drive = value.resolve().anchor == folder.resolve().anchor
+        value = Path(
+            os.path.relpath(value.resolve(), folder.resolve()) if same_drive else value.resolve()
+        ).as_posix()
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(_toml(item, folder) for item in value)}]"
+    if isinstance(value, dict):
+        pairs = (f"{_toml(key, folder)} = {_toml(item, folder)}" for key, item in value.items())
+        return f"{{ {', '.join(pairs)} }}"
+    return json.dumps(value, ensure_ascii=False)

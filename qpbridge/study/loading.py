@@ -1,0 +1,56 @@
+"""From a study file to its settings, with messages that a person can act on."""
+
+import tomllib
+import typing
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from qpbridge.errors import InputError, suggestion
+from qpbridge.study.settings import Study
+from qpbridge.tables import read_text
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def load_study(path: Path) -> Study:
+    """Paths in the file count from its folder."""
+    try:
+        content = tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Put text in straight quotes, write decimals with a point, "
+            "and use / in paths."
+        ) from error
+    return validated(Study, content, str(path), path.resolve().parent)
+
+
+def validated(
+    model: type[_Model], content: dict[str, Any], source: str, folder: Path | None = None
+) -> _Model:
+    try:
+        return model.model_validate(content, context=folder)
+    except ValidationError as error:
+        raise InputError("\n".join(f"{source}: {_explain(model, **e)}" for e in error.errors())) from error
+
+
+def _explain(model: type[BaseModel], *, type: str, loc: tuple[str | int, ...], msg: str, **_: object) -> str:
+    place = ".".join(part for part in loc if isinstance(part, str))
+    if type == "extra_forbidden":
+        for part in loc[:-1]:
+            if part in model.model_fields:
+                model = next(_models_in(model.model_fields[str(part)].annotation))
+        return f"there is no setting '{place}'. {suggestion(str(loc[-1]), model.model_fields)}"
+    if type == "missing":
+        return f"the setting '{place}' is missing. Add it."
+    if place == "format":
+        return "this study file is in a later format. Upgrade qpbridge."
+    return f"{place and place + ': '}{msg.removeprefix('Value error, ')}."
+
+
+def _models_in(annotation: Any) -> typing.Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for inner in typing.get_args(annotation):
+        yield from _models_in(inner)
