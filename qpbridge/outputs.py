@@ -1,0 +1,64 @@
+"""A folder of results. A new run replaces all that the last one wrote there, and nothing else."""
+
+import json
+import platform
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from qpbridge.errors import InputError, listing
+
+IDENTITY = ("region", "block", "label", "cohort", "patient")  # the first columns of a table of regions
+LIBRARIES = ("numpy", "scipy", "pandas", "shapely", "scikit-image", "scikit-learn", "numba", "openslide-bin")
+_RECORD = "run.json"
+
+
+class Outputs:
+    def __init__(self, folder: Path) -> None:
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder} is a file. Give a folder for the results.")
+        self.folder = folder
+
+    @contextmanager
+    def replacing(self, record: dict[str, Any]) -> Iterator[Path]:
+        """An empty folder to write in. Its files, and `record` as run.json, move in once all are written."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.folder, prefix=".unfinished-") as scratch:
+            draft = Path(scratch)
+            yield draft
+            files = sorted(path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file())
+            earlier = self._earlier_files()
+            if foreign := [n for n in [*files, _RECORD] if (self.folder / n).exists() and n not in earlier]:
+                raise InputError(
+                    f"{self.folder} holds {listing(foreign)}, which qpbridge did not write. "
+                    "Move them, or choose another folder with --out."
+                )
+            for name in sorted(earlier - {_RECORD}):
+                (self.folder / name).unlink(missing_ok=True)
+            for parent in {Path(name).parent for name in earlier} - {Path()}:
+                with suppress(OSError):  # the user keeps something in it
+                    (self.folder / parent).rmdir()
+            versions = {name: metadata.version(name) for name in ("qpbridge", *LIBRARIES)}
+            versions["python"] = platform.python_version()
+            write_json({"format": 1, "versions": versions, **record, "outputs": files}, draft / _RECORD)
+            for name in [_RECORD, *files]:
+                (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).replace(self.folder / name)
+
+    def _earlier_files(self) -> set[str]:
+        try:
+            names = json.loads((self.folder / _RECORD).read_bytes())["outputs"]
+            root = self.folder.resolve()
+            return {name for name in names if root in (root / name).resolve().parents} | {_RECORD}
+        except (OSError, ValueError, KeyError, TypeError):
+            return set()
+
+
+def write_json(content: dict[str, Any], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(
+        json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n", "utf-8", newline="\n"
+    )

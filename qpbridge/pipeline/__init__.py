@@ -1,0 +1,1 @@
+"""The pipeline of cached stages that takes a study to its results."""

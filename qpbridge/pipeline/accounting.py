@@ -1,0 +1,120 @@
+"""What became of every region and every patient, and why."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from qpbridge.errors import InputError, listing, suggestion
+from qpbridge.outputs import IDENTITY
+from qpbridge.pipeline.state import State, by_region
+from qpbridge.study.clinical import near_misses
+
+
+@dataclass(frozen=True)
+class Flow:
+    title: str
+    total: int
+    exclusions: dict[str, list[str]]  # by reason
+
+    @property
+    def remaining(self) -> int:
+        return self.total - sum(map(len, self.exclusions.values()))
+
+
+def region_table(state: State) -> pd.DataFrame:
+    """`IDENTITY`, `outcome`, whether it was `measured` or `failed`, and any `reason` to leave it out."""
+    rows = []
+    for region, sections in by_region(state.sections).items():
+        first = sections[0]
+        problems = sorted((s.problem for s in sections if s.problem), key=lambda problem: not problem.failed)
+        measured = len(problems) < len(sections)
+        identity = region, first.image.block, first.label, first.image.cohort, first.patient
+        rows.append(
+            (*identity, measured, any(p.failed for p in problems), None if measured else problems[0].reason)
+        )
+    table = pd.DataFrame(rows, columns=[*IDENTITY, "measured", "failed", "reason"])
+    table = table.astype(dict.fromkeys([*IDENTITY, "reason"], "str")).set_axis(table["region"].array)
+    patients, reasons = table["patient"], table["reason"]
+    if state.study.clinical:
+        reasons = reasons.mask(reasons.isna() & patients.isna(), "no patient")
+        reasons = reasons.mask(
+            reasons.isna() & ~patients.isin(state.patients.clinical.patients), "not in the clinical table"
+        )
+        reasons = reasons.fillna(patients.map(state.patients.excluded).astype("str"))
+    if state.study.outcome:
+        reasons = reasons.mask(
+            reasons.isna() & ~table["cohort"].isin(_model_cohorts(state)), "in another cohort"
+        )
+    return table.assign(reason=reasons, outcome=patients.map(state.patients.classes).astype("str"))
+
+
+def section_table(state: State) -> pd.DataFrame:
+    rows = [
+        {
+            "region": s.region,
+            "image": s.image.name,
+            "stain": s.image.stain,
+            "object_id": s.object_id,
+            "patient": s.patient,
+            "status": "measured" if s.problem is None else "failed" if s.problem.failed else "excluded",
+            "reason": s.problem and s.problem.reason,
+            "detail": s.problem and s.problem.detail,
+            "area_mm2": None if s.problem else s.window.area * s.image.pixel_size_um**2 / 1e6,
+            "cells": s.cells and s.cells.table.rows,
+            **(s.alignment.scores if s.alignment else {}),
+        }
+        for s in state.sections
+    ]
+    return pd.DataFrame(rows).astype({"cells": "Int64"})
+
+
+def flows(state: State) -> list[Flow]:
+    regions = region_table(state)
+    names = {"cores": "Places in the arrays", "annotations": "Annotations", "images": "Images"}
+    found = [Flow(names[state.region_kind], len(regions), _by_reason(regions["reason"]))]
+    if state.study.clinical:
+        reasons, patients = state.patients.excluded, state.patients.clinical.patients
+        for reason, having in (
+            ("no region", regions),
+            ("no usable region", regions[regions["measured"]]),
+            ("in another cohort", regions[regions["reason"].isna()]),
+        ):
+            reasons = reasons.mask(reasons.isna() & ~patients.isin(having["patient"]), reason)
+        found.append(Flow("Patients in the clinical tables", len(patients), _by_reason(reasons)))
+    return found
+
+
+def join_notes(state: State) -> list[str]:
+    """What fails to join, on both sides."""
+    if not state.study.clinical:
+        return []
+    on_slides, in_tables = (
+        {s.patient for s in state.sections if s.patient},
+        set(state.patients.clinical.patients),
+    )
+    without_row, without_region = sorted(on_slides - in_tables), sorted(in_tables - on_slides)
+    close = [f"'{one}' and '{other}'" for one, other in near_misses(without_row, without_region).items()]
+    found = {
+        "Patients with a region but no clinical row": without_row,
+        "Patients with a clinical row but no region": without_region,
+        "Nearly the same, but not joined; correct one of each pair if they are one patient": close,
+    }
+    return [f"{title} ({len(ids)}): {listing(ids, 200)}." for title, ids in found.items() if ids]
+
+
+def _by_reason(reasons: pd.Series) -> dict[str, list[str]]:
+    return {reason: list(members.index) for reason, members in reasons.groupby(reasons, sort=False)}
+
+
+def _model_cohorts(state: State) -> list[str]:
+    present, named = sorted({image.cohort for image in state.images}), state.study.model.cohorts
+    if named is None and len(present) > 1:
+        raise InputError(
+            f"The image table has several cohorts: {listing(map(repr, present))}. Name those to train on, as "
+            "`cohorts` under [model]."
+        )
+    for name in set(named or ()) - set(present):
+        raise InputError(
+            f"[model] names the cohort '{name}', which no image has. {suggestion(name, present)}"
+        )
+    return named or present

@@ -1,0 +1,164 @@
+"""Results stored under a key made from a function, its inputs and the code's version. No pickle."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import typing
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated, Any, Generic, Self, TypeVar
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import shapely
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, TypeAdapter, ValidationInfo
+from pydantic_core import core_schema
+
+import qpanalysis
+from qpbridge.outputs import LIBRARIES
+from qpbridge.qupath.install import script_paths
+
+_Result = TypeVar("_Result")
+
+# A Shapely shape, in a task's result.
+Shape = Annotated[
+    shapely.Geometry, PlainValidator(shapely.from_wkb), PlainSerializer(lambda s: s.wkb_hex, str)
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """A stored data frame, named by its content. Passing it on costs nothing until it is loaded."""
+
+    path: Path
+    rows: int
+
+    @property
+    def fingerprint(self) -> str:
+        return self.path.name
+
+    def load(self, columns: Sequence[str] | None = None) -> gpd.GeoDataFrame:
+        table = pq.read_table(self.path, columns=columns, use_threads=False)
+        frame = table.to_pandas(use_threads=False)
+        shapes = [field.name for field in table.schema if pa.types.is_binary(field.type)]
+        frame = frame.assign(**{name: gpd.GeoSeries.from_wkb(frame[name]) for name in shapes})
+        return gpd.GeoDataFrame(frame, geometry=shapes[0]) if shapes else frame
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> core_schema.CoreSchema:
+        dump = core_schema.plain_serializer_function_ser_schema(lambda table: [table.path.name, table.rows])
+        return core_schema.with_info_plain_validator_function(cls._stored, serialization=dump)
+
+    @classmethod
+    def _stored(cls, value: tuple[str, int], info: ValidationInfo) -> Self:
+        path = Path(str(info.context), Path(value[0]).name)
+        if not path.is_file():
+            raise ValueError("the table has been deleted")
+        return cls(path, value[1])
+
+
+@dataclasses.dataclass(frozen=True)
+class Known(Generic[_Result]):
+    """A task's input, known to the cache by a fingerprint alone."""
+
+    value: _Result
+    fingerprint: object
+
+
+@dataclasses.dataclass(frozen=True)
+class Cache:
+    """A task is a `partial` of a function whose return annotation says how to store its result."""
+
+    folder: Path
+    also_read: Path | None = None
+
+    fingerprint = ""  # where a result is kept does not change it
+
+    def put(self, frame: pd.DataFrame) -> Table:
+        shapes = [name for name, kind in frame.dtypes.items() if kind == "geometry"]
+        plain = pd.DataFrame(frame).assign(
+            **{name: shapely.to_wkb(frame[name].to_numpy()) for name in shapes}
+        )
+        table = pa.Table.from_pandas(plain, preserve_index=False, nthreads=1)
+        for name in shapes:  # a column of None has no type of its own
+            table = table.set_column(table.schema.get_field_index(name), name, table[name].cast(pa.binary()))
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink, use_dictionary=False, write_statistics=False)
+        content = sink.getvalue().to_pybytes()
+        return Table(self._write(f"{hashlib.sha256(content).hexdigest()[:32]}.parquet", content), len(frame))
+
+    def get(self, task: partial[_Result], key: str) -> tuple[_Result] | None:
+        for folder in filter(None, (self.folder, self.also_read)):
+            with suppress(OSError, ValueError):  # absent or damaged: it is computed again
+                stored = json.loads((folder / f"{key}.json").read_bytes())
+                return (_adapter(task.func).validate_python(stored, context=folder),)
+        return None
+
+    def compute(self, task: partial[_Result], key: str) -> _Result:
+        result = task()
+        self._write(f"{key}.json", json.dumps(_adapter(task.func).dump_python(result)).encode())
+        return result
+
+    def _write(self, name: str, content: bytes) -> Path:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        unfinished = self.folder / f"{uuid.uuid4().hex}.part"
+        unfinished.write_bytes(content)
+        return unfinished.replace(self.folder / name)
+
+
+def task_key(task: partial[Any]) -> str:
+    recipe = [code_version(), task.func.__module__, task.func.__qualname__, task.args, task.keywords]
+    return hashlib.sha256(json.dumps(recipe, default=_identity).encode()).hexdigest()[:32]
+
+
+@functools.cache
+def code_version() -> str:
+    """Changes with any of our files, or with a library that our numbers depend on."""
+    digest = hashlib.sha256(repr([metadata.version(name) for name in LIBRARIES]).encode())
+    packages = Path(__file__).parents[1], Path(qpanalysis.__file__).parent
+    files = [
+        path for package in packages for path in sorted(package.rglob("*")) if "__pycache__" not in path.parts
+    ]
+    for path in filter(Path.is_file, [*files, *script_paths().values()]):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _identity(value: Any) -> object:
+    """What makes an input the same input. A file is its content, wherever it lies."""
+    if hasattr(value, "fingerprint"):
+        return value.fingerprint
+    if isinstance(value, Path):
+        return file_digest(value)
+    if isinstance(value, shapely.Geometry):
+        return hashlib.sha256(value.wkb).hexdigest()
+    if isinstance(value, np.ndarray | np.generic):
+        return (
+            value.tolist()
+            if value.dtype == object
+            else [value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+        )
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name) for field in dataclasses.fields(value)]
+    raise TypeError(f"a task cannot take a {type(value).__name__}")
+
+
+@functools.cache
+def _adapter(function: Any) -> TypeAdapter[Any]:
+    returned = typing.get_type_hints(function, include_extras=True)["return"]
+    return TypeAdapter(returned | None, config=ConfigDict(arbitrary_types_allowed=True))

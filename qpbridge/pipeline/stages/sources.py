@@ -1,0 +1,108 @@
+"""The first stage: the study's images, and the user's objects on each."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import geopandas as gpd
+
+from qpbridge.errors import InputError
+from qpbridge.objects.cell_table import CellTableLayout, read_cell_table
+from qpbridge.objects.files import read_object_file
+from qpbridge.objects.ownership import own_ids, users_objects
+from qpbridge.objects.table import object_table
+from qpbridge.pipeline.cache import Cache, Known
+from qpbridge.pipeline.state import Inventory, State
+from qpbridge.qupath.project import ProjectImage
+from qpbridge.qupath.reading import Reader, read_image_objects
+from qpbridge.qupath.results import data_digest
+from qpbridge.study.images import Image, calibrated, describe_images, find_images
+from qpbridge.study.maps import read_maps
+from qpbridge.tables import clean
+
+_CELL_TYPES = ["cell", "detection"]
+
+
+def read_sources(state: State, reader: Reader = "auto") -> State:
+    study, cache = state.study, state.runner.cache
+    if layout := study.cell_table:
+        found, inventories = _cell_tables(state, layout)
+    else:
+        found, inventories = find_images(study.sources, study.slide_folders), {}
+    images, unused = describe_images(found, study)
+    if layout and layout.units == "um":
+        images = [replace(image, pixel_size_um=1.0) for image in images]
+    if study.tissue.detect and any(image.slide for image in images):
+        for image in images:  # before any long work
+            image.pixels() if study.engine == "builtin" else image.slide_file()
+    images = [calibrated(image, read_later=study.tissue.detect) for image in images]
+    maps = read_maps(study.tma.map, sorted({image.block for image in images})) if study.tma else {}
+
+    tasks = {}
+    for image in images:
+        if image.entry:
+            entry = Known((image.entry, reader), data_digest(image.entry))
+            tasks[image.name] = partial(_read_entry, cache, entry)
+        elif not layout:
+            tasks[image.name] = partial(_read_file, cache, image.objects_file, image.pixel_size_um)
+    inventories |= state.runner.run_or_stop("Reading objects", tasks, here=True)
+    return replace(state, images=images, unused_images=unused, maps=maps, inventories=inventories)
+
+
+def _cell_tables(state: State, layout: CellTableLayout) -> tuple[list[Image], dict[str, Inventory]]:
+    """Each region of a cell table is an image with no pixels."""
+    for path in state.study.sources:
+        if not path.is_file():
+            raise InputError(f"The cell table {path} does not exist. Correct `sources`.")
+    tasks = {path: partial(_read_fields, state.runner.cache, path, layout) for path in state.study.sources}
+    images, inventories = [], {}
+    for path, fields in state.runner.run_or_stop("Reading cells", tasks).items():
+        for name, (patient, inventory) in fields.items():
+            name = f"{path.name}/{name}" if len(tasks) > 1 else name
+            if name in inventories:
+                raise InputError(f"Two cell tables are named {path.name}. Rename one.")
+            images.append(Image(name, size=layout.field_size, patient=patient))
+            inventories[name] = inventory
+    return images, inventories
+
+
+def _read_fields(
+    cache: Cache, path: Path, layout: CellTableLayout
+) -> dict[str, tuple[str | None, Inventory]]:
+    fields = {}
+    for name, cells in read_cell_table(path, layout).groupby("image", sort=False):
+        patients = cells["case_id"].dropna()
+        fields[clean(name)] = clean(patients.iloc[0]) if len(patients) else None, _inventory(cache, cells)
+    return fields
+
+
+def _read_entry(cache: Cache, entry: Known[tuple[ProjectImage, Reader]]) -> Inventory:
+    image, reader = entry.value
+    digest = data_digest(image)
+    if digest is None:
+        return _inventory(cache, object_table({"outline": []}))
+    [objects] = read_image_objects([image], reader)
+    if entry.fingerprint != digest or data_digest(image) != digest:
+        raise InputError(
+            f"{image.data_file} changed while it was read. Close the project in QuPath, and run again."
+        )
+    return replace(_inventory(cache, objects), digest=digest)
+
+
+def _read_file(cache: Cache, path: Path | None, pixel_size_um: float) -> Inventory:
+    objects = read_object_file(path, pixel_size_um) if path else object_table({"outline": []})
+    if objects["image"].nunique() > 1:
+        raise InputError(
+            f"{path} holds the objects of several images. Export one file for each, or give the project."
+        )
+    # Whoever made them, objects that are handed over in a file are meant to be used.
+    return _inventory(cache, objects, as_they_are=True)
+
+
+def _inventory(cache: Cache, objects: gpd.GeoDataFrame, *, as_they_are: bool = False) -> Inventory:
+    ours = objects[["object_id"]][objects["object_id"].isin([] if as_they_are else own_ids(objects))]
+    objects = (objects if as_they_are else users_objects(objects)).assign(project=None, image=None)
+    detected = objects["object_type"].isin(_CELL_TYPES)
+    subcellular = objects["parent_id"].isin(objects.loc[detected, "object_id"].array)
+    outlines = objects[objects["object_type"].isin(["tmaCore", "annotation"])]
+    return Inventory(cache.put(outlines), cache.put(objects[detected & ~subcellular]), cache.put(ours))

@@ -1,0 +1,65 @@
+"""A run's results as changes to the user's QuPath projects."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from qpbridge.objects.table import OUR_PREFIX, join_tables
+from qpbridge.pipeline.state import WHOLE_IMAGE, Section, State, by_image
+from qpbridge.qupath.results import Changes, write_results
+
+
+def results_folders(state: State) -> dict[Path, Path]:
+    """For each project, where its results go within the folder of outputs."""
+    projects = list(dict.fromkeys(image.entry.project for image in state.images if image.entry))
+    if len(projects) == 1:
+        return {projects[0]: Path("qupath")}
+    return {project: Path("qupath", f"{n}-{project.parent.name}") for n, project in enumerate(projects, 1)}
+
+
+def write_changes(state: State, folder: Path) -> None:
+    for project, subfolder in results_folders(state).items():
+        write_results(folder / subfolder, _changes(state, project))
+
+
+def _changes(state: State, project: Path) -> Iterator[Changes]:
+    for image, sections in by_image(state.sections).items():
+        if image.entry is None or image.entry.project != project:
+            continue
+        inventory = state.inventories[image.name]
+        added = [state.grids[image.name]] if image.name in state.grids else []
+        for section in sections:
+            parent = None if section.object_id == WHOLE_IMAGE else section.object_id
+            made = section.cells.table if section.cells and section.cells.ours else None, *section.drawings
+            added += [table.load().assign(parent_id=parent) for table in made if table]
+        # After a failure, what an earlier run found on this image may be all that there is.
+        lost = all(section.problem and section.problem.failed for section in sections)
+        removed = [] if lost and not added else inventory.our_ids.load()["object_id"].tolist()
+        values = _measurements(state, [section for section in sections if section.object_id])
+        of_cells = [_cell_values(section) for section in sections if section.cell_values]
+        values = pd.concat([values, *of_cells])
+        values = values[~values.index.duplicated(keep=False)]  # a cell in two regions has no one value
+        yield Changes(image.entry, inventory.digest, join_tables(added), removed, values)
+
+
+def _measurements(state: State, sections: list[Section]) -> pd.DataFrame:
+    """A row for every region, so that a value that no longer holds is cleared."""
+    regions = [section.region for section in sections]
+    values = pd.DataFrame(
+        [section.alignment.scores if section.alignment else {} for section in sections], regions
+    )
+    if validation := state.validation:
+        outcome, predictions = validation.outcome, validation.predictions
+        name = f"{outcome.name} {outcome.positive}"
+        values[f"{name}, probability"] = predictions["probability"]
+        values[f"{name}, predicted"] = predictions["predicted"] == outcome.positive
+        values[f"{name}, patient's probability"] = predictions["patient_probability"]
+        values[f"{name}, patient predicted"] = predictions["patient_predicted"] == outcome.positive
+    values = values.select_dtypes(exclude="str").astype(float).add_prefix(OUR_PREFIX)
+    return values.set_axis([section.object_id for section in sections])
+
+
+def _cell_values(section: Section) -> pd.DataFrame:
+    tables = [table.load().set_index("object_id") for table in section.cell_values]
+    return pd.concat(tables, axis=1).add_prefix(OUR_PREFIX)
