@@ -29,7 +29,10 @@ def simulated_project(folder: Path, cell_count: int, image_count: int = 1) -> Pa
 def _cells(count: int, seed: int) -> pd.DataFrame:
     random = np.random.default_rng(seed)
     angles = np.linspace(0, 2 * np.pi, 24, endpoint=False)
-    centres, circle = random.uniform(20, 30_000, (count, 1, 2)), np.column_stack([np.cos(angles), np.sin(angles)])
+    centres, circle = (
+        random.uniform(20, 30_000, (count, 1, 2)),
+        np.column_stack([np.cos(angles), np.sin(angles)]),
+    )
     columns = {
         "object_id": id_texts(random.integers(0, 2**64, (count, 2), np.uint64)),
         "object_type": "cell",

@@ -1,3 +1,5 @@
+import contextlib
+import io
 import os
 import shutil
 import subprocess
@@ -5,21 +7,12 @@ from pathlib import Path
 
 import pytest
 
-
-def qupath_is_found():
-    import paquo
-    from paquo._config import to_kwargs
-    from paquo.jpype_backend import find_qupath
-
-    try:
-        find_qupath(**to_kwargs(paquo.settings))
-    except (ValueError, FileNotFoundError):
-        return False
-    return True
+from qpbridge.cli import main
+from qpbridge.qupath.install import find_installation
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("qupath") and not qupath_is_found():
+    if item.get_closest_marker("qupath") and not find_installation():
         pytest.skip("QuPath was not found; set PAQUO_QUPATH_DIR")
 
 
@@ -39,4 +32,22 @@ def rscript():
     packages = 'cat(all(c("spatstat", "survival", "pROC") %in% rownames(installed.packages())))'
     if not shutil.which("Rscript") or run(packages) != "TRUE":
         pytest.skip("Rscript with spatstat, survival and pROC was not found")
+    return run
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Run a command, check its exit status, and return all that it printed."""
+
+    def run(*arguments, status=0):
+        printed = io.StringIO()
+        with (
+            contextlib.redirect_stdout(printed),
+            contextlib.redirect_stderr(printed),
+            pytest.raises(SystemExit) as end,
+        ):
+            main([str(argument) for argument in arguments])
+        assert end.value.code == status, printed.getvalue()
+        return printed.getvalue()
+
     return run

@@ -1,0 +1,3 @@
+from qpbridge.cli import main
+
+main()

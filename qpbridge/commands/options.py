@@ -1,0 +1,26 @@
+"""Options that several commands share."""
+
+import csv
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+OutFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder for the results.")]
+OutFile = Annotated[Path, typer.Option("--out", metavar="F", help="The file to write.")]
+PixelSize = Annotated[
+    float | None,
+    typer.Option("--pixel-size", metavar="UM", min=0.001, help="µm per pixel, in place of what is recorded."),
+]
+Workers = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Processes to use; by default one a core.")
+]
+Sheet = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The sheet to read, if a workbook has several.")
+]
+Method = Annotated[str, typer.Option(metavar="M", help="The method.")]
+
+
+def names(text: str | None) -> list[str]:
+    """`A,B`, where a name with a comma in it is in double quotes."""
+    return [name.strip() for name in next(csv.reader([text or ""], skipinitialspace=True)) if name.strip()]

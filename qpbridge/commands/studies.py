@@ -1,0 +1,113 @@
+"""Commands for a whole study."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from qpbridge.commands.options import Method, OutFolder, PixelSize, Sheet, Workers
+
+_Study = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
+_Engine = Annotated[Literal["builtin", "qupath"], typer.Option(help="Who finds cores, tissue and cells.")]
+
+
+def demo(
+    method: Method = "mi2021",
+    out: OutFolder = Path("qpbridge-demo"),
+    engine: _Engine = "builtin",
+    workers: Workers = None,
+) -> None:
+    """Simulate a TMA study with a planted effect, and run it."""
+    from qpbridge.demo.study import simulate_study
+    from qpbridge.pipeline.presets import preset_of
+    from qpbridge.qupath.install import require_installation
+    from qpbridge.study.loading import load_study
+
+    preset_of(method)
+    if engine == "qupath":
+        require_installation()
+    study = out / "study.toml"
+    if study.is_file() and (earlier := load_study(study)).simulated and earlier.engine == engine:
+        print(f"{out} holds the simulated study already, so it is run as it stands.")
+    else:
+        simulate_study(out, engine=engine, workers=workers)
+    run(study, None, workers, write_back=True)
+
+
+def init(
+    sources: Annotated[
+        list[Path], typer.Argument(metavar="SOURCE...", help="Projects, slide folders or a cell table.")
+    ],
+    clinical: Annotated[
+        list[Path] | None, typer.Option(metavar="F", help="A clinical table; may be repeated.")
+    ] = None,
+    sheet: Sheet = None,
+    maps: Annotated[
+        list[Path] | None, typer.Option("--map", metavar="F", help="A TMA map; may be repeated.")
+    ] = None,
+    outcome: Annotated[
+        str | None, typer.Option(metavar="COL", help="The clinical column to predict.")
+    ] = None,
+    method: Method = "mi2021",
+    engine: _Engine = "builtin",
+    pixel_size: PixelSize = None,
+    out: Annotated[Path, typer.Option(metavar="F", help="The study file to write.")] = Path("study.toml"),
+) -> None:
+    """Look at the sources, and write a commented study file and an image table."""
+    from qpbridge.pipeline.presets import preset_of
+    from qpbridge.study.init import init_study
+    from qpbridge.study.settings import OutcomeSettings
+
+    preset_of(method)
+    written = init_study(
+        sources,
+        out,
+        clinical=clinical or (),
+        sheet=sheet,
+        maps=maps or (),
+        method=method,
+        engine=engine,
+        pixel_size_um=pixel_size,
+        outcome=OutcomeSettings(column=outcome) if outcome else None,
+    )
+    print(f"Review {' and '.join(map(str, written))}, then run: qpbridge check {out}")
+
+
+def check(study: _Study, workers: Workers = None) -> None:
+    """Audit a study's inputs and joins. Changes nothing."""
+    from qpbridge.pipeline.run import check_study
+    from qpbridge.pipeline.summary import has_failures, summary
+
+    state = check_study(study, workers)
+    print(*summary(state), sep="\n")
+    if has_failures(state):
+        raise typer.Exit(1)
+    print("The study is ready to run.")
+
+
+def run(
+    study: _Study,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default, `results` beside the study.")
+    ] = None,
+    workers: Workers = None,
+    write_back: Annotated[
+        bool, typer.Option(help="Whether to put the results into the QuPath project.")
+    ] = True,
+) -> None:
+    """From slides to a validated model, a report, and results in QuPath."""
+    from qpbridge.pipeline.run import run_study
+    from qpbridge.pipeline.summary import has_failures, summary
+
+    finished = run_study(study, out, workers=workers, write_back=write_back)
+    print(*summary(finished.state), sep="\n")
+    for project in finished.written_back:
+        print(
+            f"The results are in {project}. "
+            "If QuPath has it open, use File > Reload data, and do not save first."
+        )
+    for folder in finished.waiting:
+        print(f"To see the results in QuPath, run its script import_results.groovy on {folder}.")
+    print(f"Open {finished.out / 'report.html'}")
+    if has_failures(finished.state):
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""A simulated study, to show the ordinary pipeline on."""

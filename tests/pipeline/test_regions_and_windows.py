@@ -1,0 +1,97 @@
+"""Studies of GeoJSON, in which areas and counts can be worked out by hand. A pixel is 2 µm."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+from PIL import Image
+
+
+def feature(kind, shape, classification=None, name=None):
+    properties = {"objectType": kind, "name": name}
+    if classification:
+        properties["classification"] = {"names": classification.split(": ")}
+    return {"type": "Feature", "geometry": shapely.geometry.mapping(shape), "properties": properties}
+
+
+def cells(left, right, classification):
+    """One in each square of 50 px, from y = 0 to 500."""
+    places = [(x, y) for x in range(left + 25, right, 50) for y in range(25, 500, 50)]
+    return [feature("detection", shapely.box(x - 2, y - 2, x + 2, y + 2), classification) for x, y in places]
+
+
+def annotation(left, right, classification=None, name=None):
+    return feature("annotation", shapely.box(left, 0, right, 500), classification, name)
+
+
+@pytest.fixture
+def run(cli, tmp_path):
+    def run(objects, settings="", status=0):
+        (tmp_path / "a.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": objects}))
+        (tmp_path / "study.toml").write_text(f'sources = "a.geojson"\npixel_size_um = 2\n{settings}')
+        printed = cli("run", tmp_path / "study.toml", "--workers", 1, status=status)
+        if status:
+            return printed
+        features, sections = (
+            pd.read_csv(tmp_path / "results" / f"{n}.csv", index_col=0) for n in ("features", "sections")
+        )
+        return sections[["area_mm2", "reason"]].join(features)
+
+    return run
+
+
+def test_top_level_annotations_are_regions_measured_in_micrometres(run):
+    objects = [annotation(0, 500, name="left"), annotation(1000, 1250, name="right")]
+    found = run(objects + cells(0, 300, "Tumor") + cells(300, 500, "Stroma") + cells(1000, 1250, "Tumor"))
+    assert found["area_mm2"].to_dict() == {"a.geojson/left": 1, "a.geojson/right": 0.5}
+    assert found["populations.density_per_mm2.Tumor"].tolist() == [60, 100]
+    assert found["populations.fraction.Stroma"].tolist() == [0.4, 0]
+    assert found["morphology.area_um2.mean"].tolist() == [64, 64]
+    assert np.isnan(found["populations.cross_k_area.Tumor.Stroma"].iloc[1])
+
+
+def test_included_and_ignored_annotations_set_the_window_and_overlaps_count_once(run):
+    regions = [annotation(0, 500, name="one"), annotation(1000, 1500, name="two")]
+    inner = [
+        annotation(0, 200, "Tumor"),
+        annotation(100, 300, "Tumor: Invasive"),
+        annotation(0, 50, "Ignore*"),
+    ]
+    found = run(regions + inner + cells(0, 500, "X") + cells(1000, 1500, "X"), '[regions]\ninclude = "Tumor"')
+    assert found.loc["a.geojson/one", ["area_mm2", "populations.density_per_mm2"]].tolist() == [0.5, 100]
+    assert found.loc["a.geojson/two", "reason"] == "no annotation of class Tumor"
+
+
+def test_cells_detected_in_part_of_a_region_are_not_spread_over_all_of_it(run):
+    found = run([annotation(0, 500, name="one"), annotation(100, 200), *cells(100, 200, "X")])
+    assert found["populations.density_per_mm2"].tolist() == [pytest.approx(100)]
+
+
+def test_classes_can_be_grouped(run):
+    objects = [
+        annotation(0, 500),
+        *cells(0, 100, "CD4"),
+        *cells(100, 200, "CD8: Positive"),
+        *cells(200, 400, "Tumor"),
+    ]
+    objects += cells(400, 500, "Ignore*")
+    found = run(objects, '[cells]\nclasses = {T = ["CD4", "CD8"]}')
+    assert found.filter(like="populations.fraction").iloc[0].to_dict() == {
+        "populations.fraction.T": 0.5,
+        "populations.fraction.Tumor": 0.5,
+    }
+    assert "Did you mean 'CD4'" in run(objects, '[cells]\nclasses = {T = ["CD44"]}', status=2)
+
+
+def test_cells_with_no_known_area_are_refused(run):
+    assert "its area is unknown" in run(cells(0, 100, "X"), status=2)
+
+
+def test_a_pixel_size_is_never_assumed(cli, tmp_path):
+    Image.new("RGB", (64, 64), "pink").save(tmp_path / "field.png")
+    (tmp_path / "study.toml").write_text('sources = "field.png"')
+    assert "field.png has no pixel size. Give `pixel_size_um`" in cli(
+        "run", tmp_path / "study.toml", status=2
+    )
