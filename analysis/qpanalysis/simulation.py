@@ -1,18 +1,41 @@
 """Simulated tissue cores: tumour nests in stroma, with lymphocytes, cut into serial sections."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
+from PIL import Image
 from scipy import ndimage
 from scipy.spatial import KDTree
+from skimage import draw
 
-from qpanalysis.arrays import Flags, Floats, Rgb
+from qpanalysis.arrays import Flags, Floats, Integers, Rgb
+from qpanalysis.pixels import Bounds
 from qpanalysis.registration import Rigid
 from qpanalysis.segmentation.stains import STANDARD_VECTORS
 
 GLASS = np.array([244, 243, 245])
 _FIELD_UM = 2.0  # the architecture is drawn at this pixel size
+
+
+class Picture:
+    """Pixels in memory, as a `PixelSource`."""
+
+    def __init__(self, pixels: Rgb) -> None:
+        self._image = Image.fromarray(pixels)
+        self.width, self.height = self._image.size
+        self.outline = shapely.box(0, 0, self.width, self.height)
+
+    def read(self, bounds: Bounds, downsample: float) -> Rgb:
+        left, top, right, bottom = bounds
+        columns, rows = (max(1, round(extent / downsample)) for extent in (right - left, bottom - top))
+        x, y = left % 1, top % 1
+        box = x, y, x + columns * downsample, y + rows * downsample
+        window = Image.new("RGB", (math.ceil(box[2]), math.ceil(box[3])), "white")
+        window.paste(self._image, (-math.floor(left), -math.floor(top)))
+        return np.array(window.resize((columns, rows), Image.Resampling.BOX, box))
 
 
 @dataclass(frozen=True)
@@ -27,6 +50,7 @@ class SimulatedSection:
     centres_um: Floats  # of the nuclei, from the image's centre
     classes: list[str]  # Tumor, Immune or Stroma
     positive: Flags
+    labels: Integers  # for each pixel, its nucleus counted from 1, or 0
 
 
 class SimulatedCore:
@@ -69,12 +93,13 @@ class SimulatedCore:
         stains = np.dstack([(0.11 + 0.08 * nests) * tissue, cytoplasm])
         nuclear = np.where(positive[:, None], [0.25, 0.7], np.outer(np.where(immune, 1.0, 0.65), [1, 0]))
         on_image = pose(centres) / pixel_size_um + side / 2
-        _stamp(stains, on_image, radii / pixel_size_um, stretch, nuclear, generator)
+        labels = _stamp(stains, on_image, radii / pixel_size_um, stretch, nuclear, generator)
 
         stains *= 1 + 0.06 * generator.standard_normal(stains.shape[:2], np.float32)[..., None]
         vectors = STANDARD_VECTORS["he" if positive_share is None else "hdab"]
         light = np.exp(stains @ (-np.log(10) * vectors).astype(np.float32)) * GLASS.astype(np.float32)
-        return SimulatedSection((light + 0.5).astype(np.uint8), pose(centres), classes.tolist(), positive)
+        image = (light + 0.5).astype(np.uint8)
+        return SimulatedSection(image, pose(centres), classes.tolist(), positive, labels)
 
     def _nuclei(self, generator: np.random.Generator) -> tuple[Floats, NDArray[np.str_]]:
         centres = generator.uniform(-0.5, 0.5, (round(self.side_um**2 / 70), 2)) * self.side_um
@@ -100,6 +125,50 @@ class SimulatedCore:
         return np.asarray(np.clip(drawn + 0.5, 0, 1))
 
 
+@dataclass(frozen=True)
+class SimulatedArray:
+    image: Rgb
+    centres: Floats  # rows × columns × (x, y), in pixels
+    present: Flags  # rows × columns
+
+
+def simulate_array(seed: int, *, shortest_wave: float = 12.0, pitch_px: float = 28.0) -> SimulatedArray:
+    """An overview of a turned, sheared and bent array, with empty rows, lost and broken cores, and specks."""
+    generator = np.random.default_rng(seed)
+    rows, columns = generator.integers(6, 14, 2)
+    present = generator.random((rows, columns)) > generator.uniform(0.03, 0.25)
+    present[generator.choice(np.arange(1, rows - 1), generator.integers(1, 3), replace=False)] = False
+    if generator.random() < 0.3:
+        present[:, generator.integers(1, columns - 1)] = False
+
+    y, x = np.indices((rows, columns)) * np.array([generator.uniform(0.9, 1.15), 1])[:, None, None]
+    # Each axis bows by up to half a step, in a wave of `shortest_wave` to 30 steps.
+    bend_x, bend_y = (
+        generator.uniform(0, 0.5)
+        * np.sin(2 * np.pi * (along / generator.uniform(shortest_wave, 30) + generator.random()))
+        for along in (y, x)
+    )
+    points = x + bend_x + generator.normal(0, 0.03) * y + 1j * (y + bend_y)
+    points += generator.normal(0, 0.04, (rows, columns, 2)) @ np.array([1, 1j])
+    points *= pitch_px * np.exp(1j * np.radians(generator.uniform(-20, 20)))
+    centres = np.dstack([points.real - points.real.min(), points.imag - points.imag.min()]) + 1.5 * pitch_px
+
+    width, height = (centres.max(axis=(0, 1)) + 1.5 * pitch_px).astype(int)
+    density = np.zeros((height, width))
+    radius = generator.uniform(0.3, 0.42) * pitch_px
+    for x0, y0 in centres[present]:
+        row, column = draw.disk((y0 - 0.5, x0 - 0.5), radius)
+        across = ((column - x0 + 1j * (row - y0)) * np.exp(2j * np.pi * generator.random())).real
+        left = across < radius * (generator.uniform(-0.2, 0.6) if generator.random() < 0.12 else 2)
+        density[row[left], column[left]] = generator.uniform(0.05, 0.4)
+    for x0, y0 in generator.uniform(0, [width, height], (10, 2)):
+        density[draw.disk((y0, x0), 0.06 * pitch_px, shape=density.shape)] = 0.5
+    density *= generator.lognormal(0, 0.2, density.shape)
+    light = GLASS * 10 ** -(density[..., None] * STANDARD_VECTORS["he"].mean(axis=0))
+    light += generator.normal(0, 1, light.shape)
+    return SimulatedArray(light.round().clip(0, 255).astype(np.uint8), centres, present)
+
+
 def _stamp(
     stains: Floats,
     centres: Floats,
@@ -107,8 +176,8 @@ def _stamp(
     stretch: Floats,
     amounts: Floats,
     generator: np.random.Generator,
-) -> None:
-    """Paint ellipses of the area of discs with these radii, at random angles."""
+) -> Integers:
+    """Paint ellipses of the area of discs with these radii, at random angles, and return their labels."""
     reach = int(np.max(radii * np.sqrt(stretch), initial=0)) + 2
     offsets = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1).T
     pixels = centres.astype(int)[:, None] + offsets
@@ -120,3 +189,6 @@ def _stamp(
     nucleus, pixel = np.nonzero((cover > 0) & ((pixels >= 0) & (pixels < len(stains))).all(axis=2))
     x, y = pixels[nucleus, pixel].T
     stains[y, x] += cover[nucleus, pixel, None] * (amounts[nucleus] - stains[y, x])
+    labels = np.zeros(stains.shape[:2], np.int32)
+    labels[y, x] = (nucleus + 1) * (cover[nucleus, pixel] >= 0.5)
+    return labels

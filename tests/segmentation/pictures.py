@@ -1,28 +1,16 @@
-"""Images held in memory, for the tests of segmentation."""
+"""Simulated images for the tests of segmentation."""
+
+import functools
 
 import numpy as np
-import shapely
-from PIL import Image
 
-from qpanalysis.simulation import GLASS, Biology, SimulatedCore
+from qpanalysis.segmentation.stains import STANDARD_VECTORS, Stains
+from qpanalysis.simulation import GLASS, Biology, Picture, SimulatedCore
 
-
-class Picture:
-    def __init__(self, pixels):
-        self.image = Image.fromarray(pixels)
-        self.width, self.height = self.image.size
-        self.whole = shapely.box(0, 0, self.width, self.height)
-
-    def read(self, bounds, downsample):
-        left, top, right, bottom = bounds
-        size = [max(1, round(extent / downsample)) for extent in (right - left, bottom - top)]
-        margin = int(downsample) + 2
-        padded = Image.new("RGB", (self.width + 2 * margin, self.height + 2 * margin), "white")
-        padded.paste(self.image, (margin, margin))
-        box = np.array([left, top, left + size[0] * downsample, top + size[1] * downsample]) + margin
-        return np.array(padded.resize(size, Image.Resampling.BOX, tuple(box)))
+HE, HDAB = (Stains(GLASS.astype(float), STANDARD_VECTORS[kind]) for kind in ("he", "hdab"))
 
 
+@functools.cache
 def section(pixel_size_um=0.5, positive_share=None, diameter_um=250, seed=1):
     """A simulated section, its picture, and its nuclei's centres in pixels."""
     core = SimulatedCore(Biology(), diameter_um, seed)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import shapely
-from pictures import Picture, glass, section
+from pictures import glass, section
 from skimage import color, draw
 
 from qpanalysis.errors import AnalysisError
@@ -14,7 +14,7 @@ from qpanalysis.segmentation import (
     stain_problems,
 )
 from qpanalysis.segmentation.stains import STANDARD_VECTORS
-from qpanalysis.simulation import GLASS
+from qpanalysis.simulation import GLASS, Picture
 from qpbridge.slides import Slide
 
 
@@ -58,7 +58,7 @@ def test_implausible_vectors_are_named():
 
 def test_glass_has_no_stains_and_no_tissue():
     picture = Picture(glass())
-    assert find_tissue(picture, picture.whole, GLASS, 1.0).is_empty
+    assert find_tissue(picture, picture.outline, GLASS, 1.0).is_empty
     with pytest.raises(AnalysisError, match="no stained tissue"):
         estimate_stains(picture, GLASS, "he", 1.0)
 
@@ -69,7 +69,7 @@ def test_tissue_keeps_its_hole_and_drops_a_speck():
     pixels[draw.disk((200, 220), 40)] = GLASS
     pixels[draw.disk((20, 20), 8)] = (200, 150, 190)
     picture = Picture(pixels)
-    tissue = find_tissue(picture, picture.whole, GLASS, 1.0)
+    tissue = find_tissue(picture, picture.outline, GLASS, 1.0)
     assert len(tissue.interiors) == 1
     assert tissue.area == pytest.approx(np.pi * (150**2 - 40**2), rel=0.04)
 

@@ -1,8 +1,31 @@
-"""The built-in engine: from pixels to cores, tissue, stains and typed nuclei."""
+"""The built-in engine: from pixels to cores, tissue, stains and typed cells."""
 
-from qpanalysis.segmentation.cell_types import classify_by_dab, classify_by_shape
+from qpanalysis.segmentation.agreement import Agreement, MarkedField, check_segmentation, match_marks
+from qpanalysis.segmentation.cell_types import (
+    classify_by_dab,
+    classify_by_shape,
+    classify_he,
+    he_classifier,
+    label_cells,
+)
+from qpanalysis.segmentation.classifier import (
+    CellClassifier,
+    HeldOutAccuracy,
+    held_out_accuracy,
+    train_cell_classifier,
+)
 from qpanalysis.segmentation.cores import CoreGrid, find_cores
-from qpanalysis.segmentation.nuclei import Nuclei, find_nuclei
+from qpanalysis.segmentation.descriptors import cell_features
+from qpanalysis.segmentation.ihc import DAB_THRESHOLDS, IhcScore, borderline_cells, dab_grades, score_ihc
+from qpanalysis.segmentation.intensities import (
+    Compartment,
+    dab_column,
+    grow_cells,
+    intensity_names,
+    measure_stains,
+)
+from qpanalysis.segmentation.network import BUNDLED_NETWORK, Network, bundled_network
+from qpanalysis.segmentation.nuclei import Detector, Nuclei, default_detector, find_nuclei
 from qpanalysis.segmentation.stains import (
     StainKind,
     Stains,
@@ -14,17 +37,44 @@ from qpanalysis.segmentation.stains import (
 from qpanalysis.segmentation.tissue import find_tissue
 
 __all__ = [
+    "BUNDLED_NETWORK",
+    "DAB_THRESHOLDS",
+    "Agreement",
+    "CellClassifier",
+    "Compartment",
     "CoreGrid",
+    "Detector",
+    "HeldOutAccuracy",
+    "IhcScore",
+    "MarkedField",
+    "Network",
     "Nuclei",
     "StainKind",
     "Stains",
+    "borderline_cells",
+    "bundled_network",
+    "cell_features",
+    "check_segmentation",
     "classify_by_dab",
     "classify_by_shape",
+    "classify_he",
+    "dab_column",
+    "dab_grades",
+    "default_detector",
     "estimate_background",
     "estimate_stains",
     "find_cores",
     "find_nuclei",
     "find_tissue",
+    "grow_cells",
     "guess_stain_kind",
+    "he_classifier",
+    "held_out_accuracy",
+    "intensity_names",
+    "label_cells",
+    "match_marks",
+    "measure_stains",
+    "score_ihc",
     "stain_problems",
+    "train_cell_classifier",
 ]

@@ -4,18 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
-from scipy.sparse import csgraph
-from scipy.spatial import distance_matrix
-from skimage import feature, filters
 
 from qpanalysis.arrays import Flags, Floats, Integers
 from qpanalysis.errors import AnalysisError
 from qpanalysis.pixels import PixelSource, overview
-from qpanalysis.segmentation.stains import TISSUE_DENSITY, mean_density
+from qpanalysis.segmentation.lattice import Lattice, expected_points, fit_lattice
+from qpanalysis.segmentation.spots import Spots, find_spots
+from qpanalysis.segmentation.stains import mean_density
 
 MOST_CORES = 3000
-_LEAST_COVER = 0.15
+_WHOLE_COVER = 0.55
+_LEAST_COVER_OUTSIDE = 0.45  # for a piece that would add a row or column
+_LEAST_COVER_IN_PLACE = 0.08
 _MARGIN = 1.15  # of the circle over the typical core
+_MOST_MARKERS = 6
 
 
 @dataclass(frozen=True)
@@ -23,92 +25,84 @@ class CoreGrid:
     centres: Floats  # rows × columns × (x, y), in pixels
     present: Flags  # rows × columns
     diameter: float
+    marker: Flags  # rows × columns: a few cores set apart from the array, to show which way up it is
+    doubts: tuple[str, ...] = ()  # why rows and columns need checking against the map; empty if they do not
 
 
 def find_cores(source: PixelSource, background: Floats) -> CoreGrid:
-    """Find one block of cores on a grid that may be turned by up to 45°, bent a little, and have gaps."""
+    """Find cores of any size on a grid that may be turned, bent, split into blocks and have gaps."""
     image, downsample = overview(source)
-    tissue = _tissue_mask(mean_density(image, background))
-    diameter = _typical_diameter(tissue)
-    found, cover = _core_centres(tissue, diameter)
-    if not 4 <= len(found) <= MOST_CORES:
-        raise AnalysisError(f"found {len(found)} pieces of tissue, which is not an array of cores")
-    places, on_grid, pitch = _grid_places(found)
-    if on_grid.mean() < 0.9:
+    spots = find_spots(mean_density(image, background))
+    if not 4 <= len(spots.centres) <= MOST_CORES:
+        raise AnalysisError(f"found {len(spots.centres)} pieces of tissue, which is not an array of cores")
+    whole = spots.cover >= _WHOLE_COVER
+    lattice = fit_lattice(spots.centres, whole)
+    kept = _choose_cores(spots, lattice)
+    if kept[whole].mean() < 0.75:
         raise AnalysisError("the pieces of tissue do not lie on one grid")
 
-    kept = np.flatnonzero(on_grid)[np.argsort(cover[on_grid])]  # of two in one place, the larger wins
-    found, places = found[kept], places[kept] - places[kept].min(axis=0)
+    places = lattice.places[kept] - lattice.places[kept].min(axis=0)
     columns, rows = places.max(axis=0) + 1
-    plane = np.linalg.lstsq(np.column_stack([places, np.ones(len(places))]), found)[0]
-    centres = np.dstack([*np.meshgrid(range(columns), range(rows)), np.ones((rows, columns))]) @ plane
-    present = np.zeros((rows, columns), bool)
-    centres[places[:, 1], places[:, 0]] = found
-    present[places[:, 1], places[:, 0]] = True
-    return CoreGrid((centres + 0.5) * downsample, present, min(diameter * _MARGIN, pitch) * downsample)
-
-
-def _tissue_mask(density: Floats) -> Flags:
-    smooth = ndimage.gaussian_filter(density, 1.5)
-    # Half of Otsu's level follows pale slides down; the cap keeps pale cores beside dark ones.
-    level = np.clip(filters.threshold_otsu(np.minimum(smooth, 0.3)) / 2, 0.01, TISSUE_DENSITY)
-    return np.asarray(ndimage.binary_opening(smooth > level, iterations=2))
-
-
-def _typical_diameter(tissue: Flags) -> float:
-    pieces, count = ndimage.label(ndimage.binary_fill_holes(tissue))
-    if count == 0:
-        raise AnalysisError("found no tissue")
-    areas = np.bincount(pieces.ravel())[1:]
-    # Weighted by size, so that neither many specks nor one long smear decides.
-    typical = np.quantile(areas, 0.5, weights=np.sqrt(areas), method="inverted_cdf")
-    return float(2 * np.sqrt(typical / np.pi))
-
-
-def _core_centres(tissue: Flags, diameter: float) -> tuple[Floats, Floats]:
-    cover = ndimage.gaussian_filter(tissue.astype(np.float32), diameter / 3.5, mode="constant")
-    peaks = feature.peak_local_max(
-        cover,
-        min_distance=max(1, int(0.75 * diameter)),
-        threshold_abs=_LEAST_COVER,
-        exclude_border=False,
-        p_norm=2,
+    if rows * columns > 4 * MOST_CORES:
+        raise AnalysisError("the pieces of tissue lie too far apart to be an array of cores")
+    everywhere = np.indices((rows, columns))[::-1].reshape(2, -1).T
+    centres = expected_points(places, spots.centres[kept], whole[kept], everywhere).reshape(rows, columns, 2)
+    at = places[:, 1], places[:, 0]
+    # A fragment's circle leans towards its place in the grid, so as to stay clear of the neighbours.
+    slack = spots.diameter / 4 * np.clip(1 - spots.cover[kept] / _WHOLE_COVER, 0, 1)[:, None]
+    pull = centres[at] - spots.centres[kept]
+    centres[at] = spots.centres[kept] + pull * np.minimum(
+        1, slack / (np.linalg.norm(pull, axis=1, keepdims=True) + 1e-9)
     )
-    return peaks[:, ::-1].astype(float), cover[tuple(peaks.T)]
+    present = np.zeros((rows, columns), bool)
+    present[at] = True
+    # Less tissue makes a core where the grid expects one.
+    inside = np.outer(present.any(axis=1), present.any(axis=0)) & ~present
+    present[inside] = spots.cover_at(centres[inside], centres[at]) >= _LEAST_COVER_IN_PLACE
+    marker = _markers(present)
+    diameter = min(spots.diameter * _MARGIN, lattice.pitch)
+    doubts = _doubts(lattice, whole, kept, places, marker)
+    return CoreGrid((centres + 0.5) * downsample, present, diameter * downsample, marker, doubts)
 
 
-def _grid_places(centres: Floats) -> tuple[Integers, Flags, float]:
-    """Each centre's column and row, whether it sits on the grid, and the smaller pitch.
-
-    Places are counted from neighbour to neighbour, so that a bend does not add up across the array.
-    """
-    distances = distance_matrix(centres, centres)
-    tree = csgraph.minimum_spanning_tree(distances)
-    steps = np.subtract(*centres[np.array(tree.nonzero())]) @ [1, 1j]
-    turn = np.angle(np.sum(np.exp(4j * np.angle(steps)))) / 4
-    upright = centres @ [1, 1j] * np.exp(-1j * turn)
-    upright = np.column_stack([upright.real, upright.imag])
-    pitch = np.array([_pitch(upright), _pitch(upright[:, ::-1])])
-    pitch = np.where(np.isnan(pitch), np.median(np.abs(steps)), pitch)
-    position = upright / pitch
-
-    # Start from the centre whose neighbours agree best with it.
-    to_neighbours = position[np.argsort(distances, axis=1)[:, :9]] - position[:, None]
-    start = np.abs(to_neighbours - to_neighbours.round()).sum(axis=(1, 2)).argmin()
-    order, parents = csgraph.breadth_first_order(tree, start, directed=False)
-    places, error = np.zeros(centres.shape, int), np.zeros(len(centres))
-    for core in order[1:]:
-        anchor = parents[core]
-        while error[anchor] > 0.25:  # a fragment lies off centre, and would mislead its neighbours
-            anchor = parents[anchor]
-        step = position[core] - position[anchor]
-        places[core], error[core] = places[anchor] + step.round(), np.abs(step - step.round()).max()
-    return places, error < 0.4, float(pitch.min())
+def _choose_cores(spots: Spots, lattice: Lattice) -> Flags:
+    """One spot for each place, and no debris from beyond the array."""
+    solid = lattice.places[lattice.on_grid & (spots.cover >= _LEAST_COVER_OUTSIDE)]
+    inside = ((lattice.places >= solid.min(axis=0)) & (lattice.places <= solid.max(axis=0))).all(axis=1)
+    largest_first = np.argsort(-spots.cover, kind="stable")
+    largest_first = largest_first[(lattice.on_grid & inside)[largest_first]]
+    kept = np.zeros(len(inside), bool)
+    kept[largest_first[np.unique(lattice.places[largest_first], axis=0, return_index=True)[1]]] = True
+    return kept
 
 
-def _pitch(upright: Floats) -> float:
-    """The usual distance to the next centre along the first axis; NaN if none has one."""
-    along, across = np.moveaxis(upright[None] - upright[:, None], 2, 0)
-    following = np.where(along > 3 * np.abs(across), along, np.inf).min(axis=1)
-    following = following[np.isfinite(following)]
-    return float(np.percentile(following, 40)) if len(following) else np.nan
+def _markers(present: Flags) -> Flags:
+    """The few cores, if any, that empty lines cut off from one side of the array."""
+    marker = np.zeros_like(present)
+    for lines, marks in ((present, marker), (present.T, marker.T)):
+        bands, count = ndimage.label(lines.any(axis=1))
+        for band in {1, count}:
+            cores = lines[bands == band].sum()
+            if cores <= min(_MOST_MARKERS, 0.1 * lines.sum(), 0.4 * lines.sum(axis=1).max()):
+                marks[bands == band] = lines[bands == band]
+    return marker
+
+
+def _doubts(lattice: Lattice, whole: Flags, kept: Flags, places: Integers, marker: Flags) -> tuple[str, ...]:
+    is_marker = marker[places[:, 1], places[:, 0]]
+    array = places[~is_marker]
+    unsure, lost = np.sum(lattice.unsure[kept] & whole[kept] & ~is_marker), np.sum(whole & ~kept)
+    first, across = np.sum(places[whole[kept]] == array.min(axis=0), axis=0), np.ptp(array, axis=0)[::-1]
+    doubts = {
+        "the array is turned so far that its rows might be its columns": not lattice.upright,
+        "the blocks are not a whole number of rows or columns apart": lattice.beyond_aisle[kept][
+            ~is_marker
+        ].any(),
+        f"{unsure} of the cores might belong in the next row or column": unsure > 0,
+        f"{lost} core-sized pieces of tissue lie off the grid, and were left out": lost > 0,
+        "marker cores come before the first row or column, and were counted": array.min(axis=0).any(),
+        "the first row or column holds so little that it might be debris": (
+            first < np.where(across > 5, 2, 1)
+        ).any(),
+    }
+    return tuple(doubt for doubt, applies in doubts.items() if applies)

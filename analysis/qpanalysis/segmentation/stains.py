@@ -53,6 +53,16 @@ def mean_density(image: Rgb, background: Floats) -> Floats:
     return np.where(density >= np.log10(background / _UNSCANNED_BELOW).mean(), 0, density)
 
 
+def blank_unscanned(image: Rgb, background: Floats, narrowest_px: float) -> Rgb:
+    """The image with its wide black areas as glass."""
+    black = (image[..., 0] | image[..., 1] | image[..., 2]) < _UNSCANNED_BELOW
+    side = int(narrowest_px) | 1
+    if np.count_nonzero(black) < side**2:
+        return image
+    wide = ndimage.maximum_filter(ndimage.minimum_filter(black, side), side + 4)  # and its blurred edge
+    return np.where(wide[..., None], background.astype(np.uint8), image)
+
+
 def estimate_background(source: PixelSource) -> Floats:
     """The colour of bare glass: that of the flat, bright areas, or failing those the brightest pixels."""
     image, _ = overview(source)
