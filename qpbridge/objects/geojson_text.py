@@ -18,6 +18,7 @@ from qpbridge.objects.rois import repaired
 from qpbridge.objects.table import PLANE_COLUMNS, measurement_names
 
 _COLOURS = {"Positive": [200, 50, 50], "Negative": [90, 90, 180]}
+_SMALLEST_AREA_PX2 = 0.01  # QuPath can lose a smaller polygon, and put its object at the origin
 _DECIMALS = 2  # QuPath rounds to this on import, and rejects the whole file if a shape is then invalid
 
 
@@ -57,15 +58,24 @@ def feature_lines(objects: gpd.GeoDataFrame) -> list[str]:
 
 def _importable(shapes: Shapes) -> Shapes:
     """Rounded and valid. A shape too small to survive that becomes its centre, so that no object is lost."""
-    rounded = shapely.transform(shapes, lambda vertices: vertices.round(_DECIMALS))
+    rounded = _rounded(shapes)
     is_mixed = shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION
     broken = shapely.is_geometry(shapes) & (is_mixed | ~shapely.is_valid(rounded))
     whole = np.array([_of_one_kind(shape) for shape in repaired(shapes[broken])], object)
-    mended = shapely.set_precision(whole, 10**-_DECIMALS)
-    rounded[broken] = np.where(shapely.is_empty(mended), shapely.centroid(shapes[broken]), mended)
-    rounded[broken] = shapely.transform(rounded[broken], lambda vertices: vertices.round(_DECIMALS))
+    rounded[broken] = _rounded(shapely.set_precision(whole, 10**-_DECIMALS))
+    is_area = shapely.get_dimensions(shapes) == 2
+    specks = shapely.is_empty(rounded) | (is_area & (shapely.area(rounded) < _SMALLEST_AREA_PX2))
+    rounded[specks] = _rounded(shapely.centroid(shapes[specks]))
+    # QuPath redraws a collection of one part, but keeps the vertices of a plain polygon.
+    is_collection = shapely.get_type_id(rounded) >= shapely.GeometryType.MULTIPOINT
+    alone = is_collection & (shapely.get_num_geometries(rounded) == 1)
+    rounded[alone] = shapely.get_geometry(rounded[alone], 0)
     rounded[shapely.is_empty(rounded)] = shapely.Polygon()
     return np.asarray(rounded)
+
+
+def _rounded(shapes: Shapes) -> Shapes:
+    return np.asarray(shapely.transform(shapes, lambda vertices: vertices.round(_DECIMALS)))
 
 
 def _of_one_kind(shape: shapely.Geometry) -> shapely.Geometry:

@@ -106,7 +106,8 @@ def test_qupath_imports_what_we_write(tmp_path):
     same = ["object_type", "name", "classification", "missing", "case_id", "Area µm^2", 'a "b"']
     pd.testing.assert_frame_equal(theirs[same], ours[same], atol=0)
     for column in ("outline", "nucleus"):
-        assert np.nanmax(shapely.hausdorff_distance(theirs[column].array, ours[column].array)) < 0.03
+        assert np.nanmax(shapely.distance(theirs[column].array, ours[column].array)) == 0
+        np.testing.assert_allclose(theirs[column].area, ours[column].area, rtol=1e-4, atol=1e-3)
     assert (tmp_path / "theirs.geojson").read_text("utf-8").count("isEllipse") == 7
 
 
