@@ -34,8 +34,14 @@ def read_export(path: Path, pixel_size_um: float | None = None) -> gpd.GeoDataFr
     table = read_table(path)
     table.columns = table.columns.str.replace("(Â|¬)µ|\ufffd(?=m)", "µ", regex=True)
     headings = {heading.lower(): heading for heading in table.columns}
-    if {"x", "y"} <= headings.keys() <= {"x", "y", "c", "z", "t", "class", "name", "color"}:
-        return _points(table.rename(columns=str.lower), path)
+    if {"x", "y"} <= headings.keys():
+        if "color" in headings or headings.keys() <= {"x", "y", "c", "z", "t", "class", "name"}:
+            return _points(table.rename(columns=str.lower), path)
+        if not any(heading.startswith("centroid") for heading in headings):
+            raise InputError(
+                f"{path} is a plain cell table, which does not say its units or regions. "
+                "Name its columns, units and field size in a study file."
+            )
     known = {_HEADINGS[lower]: heading for lower, heading in reversed(headings.items()) if lower in _HEADINGS}
     columns: dict[str, Any] = {name: table[heading] for name, heading in known.items()}
     rest = table.drop(columns=list(known.values()))

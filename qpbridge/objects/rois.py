@@ -12,7 +12,7 @@ from qpanalysis.arrays import Floats, Integers, Shapes
 from qpanalysis.shapes import ellipses
 
 _FARTHEST_PX = 2**31
-_BATCH = 20_000  # shapes; Shapely copies each twice on the way
+_BATCH = 2000  # shapes; Shapely copies each twice on the way
 
 
 class RoiKind(IntEnum):

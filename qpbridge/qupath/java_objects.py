@@ -14,8 +14,9 @@ from qpbridge.objects.rois import runs
 from qpbridge.qupath.java_stream import COUNT, KIND, START, STRING, JavaStream, StreamError, decode
 
 _ARRAY_TYPES = {"[F": ">f4", "[D": ">f8", "[B": "u1"}
+_STRING_CLASS = -1
 _MOST_WRAPPERS = 8
-_BATCH = 2**20  # values; bounds the size of temporary indices
+_BATCH = 2**16  # values; keeps the temporary indices in the processor's cache
 
 
 class JavaObjects:
@@ -23,17 +24,22 @@ class JavaObjects:
 
     def __init__(self, stream: JavaStream) -> None:
         self._stream = stream
-        self._kinds, self._starts, self._counts = (stream.nodes[:, part] for part in (KIND, START, COUNT))
+        self._starts, self._counts = stream.nodes[:, START], stream.nodes[:, COUNT]
+        # Classes are renumbered from 1, so that a small table can answer for every node.
+        self._classes = dict(enumerate(stream.classes.values(), 1))
+        numbers = np.zeros(len(stream.nodes) + 3, np.int16)  # the negative kinds index from the end
+        numbers[[*stream.classes, STRING]] = [*self._classes, _STRING_CLASS]
+        self._kinds = numbers[stream.nodes[:, KIND]]
 
     def instances(self, pattern: str) -> Integers:
         """The nodes whose class's full name ends in `pattern`, in the stream's order."""
-        return np.flatnonzero(np.isin(self._kinds, self._classes(pattern)))
+        return np.flatnonzero(self._matches(pattern)[self._kinds])
 
     def are(self, slots: Integers, pattern: str) -> Flags:
-        return np.isin(self._kinds[np.maximum(slots, 0)], self._classes(pattern))
+        return self._matches(pattern)[self._kinds.take(slots, mode="clip")]
 
     def are_strings(self, slots: Integers) -> Flags:
-        return np.asarray(self._kinds[np.maximum(slots, 0)] == STRING)
+        return np.asarray(self._kinds.take(slots, mode="clip") == _STRING_CLASS)
 
     def lengths(self, nodes: Integers) -> Integers:
         return self._counts[nodes]
@@ -111,16 +117,18 @@ class JavaObjects:
         """A few bytes can refer to one large value over and over, which must not fill the memory."""
         require(values <= 2 * len(self._stream.data) + 2**24, "it repeats far more data than it holds")
 
-    def _classes(self, pattern: str) -> list[int]:
+    def _matches(self, pattern: str) -> Flags:
         ending = re.compile(f"(?:{pattern})$")
-        return [node for node, known in self._stream.classes.items() if ending.search(known.name)]
+        return np.array(
+            [False, *(bool(ending.search(known.name)) for known in self._classes.values()), False]
+        )
 
     def _hold_slots(self, nodes: Integers) -> Flags:
         return self.are(nodes, r"^([^[].*|\[[L[].*)")
 
     def _places(self, nodes: Integers, name: str) -> tuple[Integers, Integers]:
-        kinds, places = self._kinds[np.maximum(nodes, 0)], np.full((2, len(nodes)), -1)
-        for kind, known in self._stream.classes.items():
+        kinds, places = self._kinds.take(nodes, mode="clip"), np.full((2, len(nodes)), -1)
+        for kind, known in self._classes.items():
             if name in known.fields:
                 places[:, kinds == kind] = np.array(known.fields[name])[:, None]
         require(places[0] >= 0, f"an object lacks its field '{name}'")
