@@ -1,5 +1,32 @@
-"""Bringing serial sections into one frame."""
+"""Bringing serial sections into one frame, and knowing when that failed."""
 
-from qpanalysis.registration.rigid import Rigid, TissueSection, dice, register_rigid
+from qpanalysis.registration.grids import GridMatch, Placement, match_cores, match_layouts
+from qpanalysis.registration.groups import SectionGroups, group_sections
+from qpanalysis.registration.pairs import Method, Registration, assess, register
+from qpanalysis.registration.results import overlay, shared_tissue
+from qpanalysis.registration.rigid import register_rigid
+from qpanalysis.registration.sections import TissueSection
+from qpanalysis.registration.transforms import Rigid, Transform
+from qpanalysis.registration.verdict import Verdict, VerdictLimits, dice
 
-__all__ = ["Rigid", "TissueSection", "dice", "register_rigid"]
+__all__ = [
+    "GridMatch",
+    "Method",
+    "Placement",
+    "Registration",
+    "Rigid",
+    "SectionGroups",
+    "TissueSection",
+    "Transform",
+    "Verdict",
+    "VerdictLimits",
+    "assess",
+    "dice",
+    "group_sections",
+    "match_cores",
+    "match_layouts",
+    "overlay",
+    "register",
+    "register_rigid",
+    "shared_tissue",
+]

@@ -1,107 +1,80 @@
-"""Rigid registration by mutual information."""
-
-from dataclasses import dataclass
+"""Rigid registration by mutual information, as in Mi et al. 2021."""
 
 import numpy as np
-import shapely
 from scipy import ndimage, optimize
 
 from qpanalysis.arrays import Floats, compiled
 from qpanalysis.errors import AnalysisError
-from qpanalysis.pixels import PixelSource, downsample_to_fit
-from qpanalysis.segmentation.stains import mean_density
+from qpanalysis.registration.sections import COARSEST_SIDE, Frame, Portrait, TissueSection
+from qpanalysis.registration.transforms import Rigid, Transform, turn
 
-_SIDE_PX = 128
-_BINS = 16
+_LEVELS = 3
+_BINS = 50
 _START_ANGLES = 36
 _STARTS_REFINED = 4
 
 
-@dataclass(frozen=True)
-class TissueSection:
-    source: PixelSource
-    tissue: shapely.Geometry  # in pixels
-    background: Floats
-    pixel_size_um: float
-
-
-@dataclass(frozen=True)
-class Rigid:
-    """A turn about the origin from +x towards +y, then a shift."""
-
-    angle_deg: float = 0.0
-    x_um: float = 0.0
-    y_um: float = 0.0
-
-    def __call__(self, points_um: Floats) -> Floats:
-        cos, sin = np.cos(np.radians(self.angle_deg)), np.sin(np.radians(self.angle_deg))
-        return np.asarray(points_um @ np.array([[cos, sin], [-sin, cos]]) + [self.x_um, self.y_um])
-
-
-def dice(first: shapely.Geometry, second: shapely.Geometry) -> float:
-    """Twice the shared area over the sum of both areas."""
-    return float(2 * first.intersection(second).area / (first.area + second.area))
-
-
 def register_rigid(fixed: TissueSection, moving: TissueSection) -> Rigid:
-    """The transform that takes µm on the moving slide to µm on the fixed one.
+    """The transform that takes µm on the moving slide to µm on the fixed one, at any angle."""
+    if fixed.pixel_size_um is None or moving.pixel_size_um is None:
+        raise AnalysisError("a transform in µm needs both pixel sizes; give them, or use register")
+    scale = moving.pixel_size_um / fixed.pixel_size_um
+    found = by_mutual_information(Portrait(fixed), Portrait(moving), scale, any_angle=True)
+    return Rigid(found.angle_deg, *(found.shift * fixed.pixel_size_um).tolist())
 
-    A round core gives no hint of its angle, so the search starts from all round the circle.
-    """
-    if fixed.tissue.is_empty or moving.tissue.is_empty:
-        raise AnalysisError("a section with no tissue cannot be registered")
-    um = max(downsample_to_fit(s.tissue.bounds, _SIDE_PX) * s.pixel_size_um for s in (fixed, moving))
-    (fixed_image, fixed_centre), (moving_image, moving_centre) = _portrait(fixed, um), _portrait(moving, um)
 
-    def refine(
-        start: Floats, fixed: Floats, moving: Floats, stride: int, step: float
-    ) -> optimize.OptimizeResult:
-        return optimize.minimize(
-            lambda pose: -_mutual_information(fixed, moving, pose[0], pose[1], pose[2], stride),
-            start,
-            method="Nelder-Mead",
-            options={"initial_simplex": start + step * np.eye(4, 3, -1), "xatol": step / 20, "fatol": np.inf},
+def by_mutual_information(fixed: Portrait, moving: Portrait, scale: float, *, any_angle: bool) -> Transform:
+    """From aligned centres, through three resolutions. The paper starts upright; `any_angle` does not."""
+    span = max(fixed.frames[0].span, moving.frames[0].span * scale)
+    centres = fixed.frames[0].centre, moving.frames[0].centre
+    # A pose is an angle in degrees and a shift in coarse pixels: at the rim, either moves about as far.
+    poses: list[Floats] = [np.zeros(3)]
+    for level in range(min(_LEVELS, len(fixed.frames))):
+        side = COARSEST_SIDE << level
+        images = (
+            _grey(fixed, Frame(centres[0], span, side)),
+            _grey(moving, Frame(centres[1], span / scale, side)),
         )
+        if any_angle and level == 0:
+            poses = _best_angles(*images)
+        poses = [min((_climb(*images, pose, level) for pose in poses), key=lambda found: found.fun).x]
+    angle, *shift = poses[0]
+    matched = centres[1] + np.array(shift) * span / scale / COARSEST_SIDE
+    return Transform.about(scale * turn(-angle), matched, centres[0])
 
-    # A pose is an angle in degrees and a shift in pixels: at the rim, a unit of either moves about as far.
-    blurred = [ndimage.gaussian_filter(image, 2) for image in (fixed_image, moving_image)]
+
+def _grey(portrait: Portrait, frame: Frame) -> Floats:
+    grey = ndimage.gaussian_filter(portrait.view(frame)[0][0], 1.0).astype(float)
+    return np.asarray((grey - grey.min()) / max(np.ptp(grey), 1e-6))
+
+
+def _best_angles(fixed: Floats, moving: Floats) -> list[Floats]:
     angles = np.linspace(-180, 180, _START_ANGLES, endpoint=False)
-    scores = np.array([_mutual_information(blurred[0], blurred[1], angle, 0.0, 0.0, 3) for angle in angles])
+    scores = np.array([_mutual_information(fixed, moving, angle, 0.0, 0.0) for angle in angles])
     peaks = np.flatnonzero(scores == ndimage.maximum_filter1d(scores, 3, mode="wrap"))
-    starts = angles[peaks[np.argsort(-scores[peaks])[:_STARTS_REFINED]]]
-    rough = [refine(np.array([angle, 0, 0]), blurred[0], blurred[1], 3, 5.0) for angle in starts]
-    angle, *shift = refine(min(rough, key=lambda found: found.fun).x, fixed_image, moving_image, 1, 1.0).x
-
-    turn = Rigid(float((180 - angle) % 360 - 180))
-    x, y = fixed_centre - turn(moving_centre + np.array(shift) * um)
-    return Rigid(turn.angle_deg, float(x), float(y))
+    return [np.array([angle, 0, 0]) for angle in angles[peaks[np.argsort(-scores[peaks])[:_STARTS_REFINED]]]]
 
 
-def _portrait(section: TissueSection, um: float) -> tuple[Floats, Floats]:
-    """The tissue's density from 0 to 1, on a square about its centroid; and that centroid in µm."""
-    downsample = um / section.pixel_size_um
-    side = int(_SIDE_PX * 1.25)
-    centre = shapely.get_coordinates(section.tissue.centroid)[0]
-    left, top = centre - side / 2 * downsample
-    image = section.source.read((left, top, left + side * downsample, top + side * downsample), downsample)
-    y, x = (np.indices((side, side)) + 0.5) * downsample
-    shapely.prepare(section.tissue)
-    inside = shapely.contains_xy(section.tissue, x + left, y + top)  # hides the neighbouring cores
-    density = ndimage.gaussian_filter(mean_density(image, section.background) * inside, 1.0).astype(float)
-    return np.clip(density / max(np.percentile(density, 99.5), 1e-6), 0, 1), centre * section.pixel_size_um
+def _climb(fixed: Floats, moving: Floats, start: Floats, level: int) -> optimize.OptimizeResult:
+    """By a simplex, which unlike the paper's evolutionary optimiser gives the same answer every time."""
+    step, zoom = 4 / 4**level, 2**level
+    return optimize.minimize(
+        lambda pose: -_mutual_information(fixed, moving, pose[0], pose[1] * zoom, pose[2] * zoom),
+        start,
+        method="Nelder-Mead",
+        options={"initial_simplex": start + step * np.eye(4, 3, -1), "xatol": 0.1 / zoom, "fatol": np.inf},
+    )
 
 
 @compiled
-def _mutual_information(
-    fixed: Floats, moving: Floats, angle_deg: float, x: float, y: float, stride: int
-) -> float:
+def _mutual_information(fixed: Floats, moving: Floats, angle_deg: float, x: float, y: float) -> float:
     """Between each fixed pixel and the moving image where the pose, about the centre, takes that pixel."""
     side = fixed.shape[0]
     middle = (side - 1) / 2
     cos, sin = np.cos(np.radians(angle_deg)), np.sin(np.radians(angle_deg))
     joint = np.zeros((_BINS, _BINS + 1))
-    for row in range(0, side, stride):
-        for column in range(0, side, stride):
+    for row in range(side):
+        for column in range(side):
             u = cos * (column - middle) - sin * (row - middle) + middle + x
             v = sin * (column - middle) + cos * (row - middle) + middle + y
             level = 0.0
