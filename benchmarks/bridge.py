@@ -56,6 +56,7 @@ def ours(project: Path) -> None:
     import qpbridge
 
     cells = qpbridge.read_objects(project, reader="paquo")
+    project.with_name("read").touch()
     cells = cells.assign(classification="New", **dict.fromkeys(NAMES, cells["Measurement 0"]))
     assert qpbridge.write_columns(cells, [*NAMES, "classification"]).updated == len(cells)
 
@@ -93,17 +94,18 @@ def resident_bytes(pid: int) -> int:
     return pages * os.sysconf("SC_PAGE_SIZE") + sum(resident_bytes(int(child)) for child in children)
 
 
-def run(job: str, project: Path) -> tuple[dict[str, list[float]], int]:
-    """The job's times, and its peak memory in bytes."""
+def run(job: str, project: Path) -> tuple[dict[str, list[float]], list[int]]:
+    """The job's times, and its peak memory in bytes while reading and while writing."""
     with tempfile.TemporaryDirectory() as scratch:
-        copy, peak = shutil.copytree(project.parent, Path(scratch, "copy")) / project.name, 0
+        copy, peaks = shutil.copytree(project.parent, Path(scratch, "copy")) / project.name, [0, 0]
         with timed("cold"):
             process = subprocess.Popen([sys.executable, __file__, "--job", job, copy])
             while process.poll() is None:
-                peak = max(peak, resident_bytes(process.pid))
+                phase = int(copy.with_name("read").exists())
+                peaks[phase] = max(peaks[phase], resident_bytes(process.pid))
                 time.sleep(0.05)
         assert process.returncode == 0
-        return json.loads(copy.with_name("seconds.json").read_text()) | {"cold": seconds["cold"]}, peak
+        return json.loads(copy.with_name("seconds.json").read_text()) | {"cold": seconds["cold"]}, peaks
 
 
 @contextlib.contextmanager
@@ -131,13 +133,12 @@ def compare(count: int) -> None:
 
 
 def scale(counts: list[int]) -> None:
-    print("| Cells | Cold process, CPU / wall s | Peak of Python and Java together, GB |\n|---|---|---|")
+    print("| Cells | Cold process, CPU / wall s | Both processes, reading / writing, GB |\n|---|---|---|")
     for count in counts:
         with cells_project(count) as project:
-            times, peak = run("ours", project)
-        print(
-            f"| {count:,} | {times['cold'][0]:.1f} / {times['cold'][1]:.1f} | {peak / 1e9:.2f} |", flush=True
-        )
+            times, peaks = run("ours", project)
+        (cpu, wall), (reading, writing) = times["cold"], (peak / 1e9 for peak in peaks)
+        print(f"| {count:,} | {cpu:.1f} / {wall:.1f} | {reading:.2f} / {writing:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

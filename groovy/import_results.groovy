@@ -60,8 +60,16 @@ class DataFile {
         return data
     }
 
+    // Keeps the objects for the next call if they are few enough, or else hands their memory back.
+    void release() {
+        last = this
+        if (hierarchy.nObjects() > 250_000)
+            forget()
+    }
+
     static void forget() {
         if (last != null) {
+            last.hierarchy = null
             last = null
             System.gc()
         }
@@ -487,7 +495,7 @@ class ResultsImport {
         DataFile reopened = DataFile.read(saved)
         if (reopened.unreadable || reopened.checksum() != checksum)
             throw new IOException("$saved did not hold the same objects when it was reopened")
-        DataFile.last = reopened
+        reopened.release()
     }
 
     void commit() {

@@ -28,7 +28,12 @@ def fingerprints(objects: gpd.GeoDataFrame) -> Hashes:
     outlines = objects["outline"].to_numpy().copy()
     cores = (objects["object_type"] == "tmaCore").to_numpy()
     outlines[cores] = shapely.box(*_snapped_bounds(outlines[cores]).T)
-    texts = [objects[name] for name in ("object_type", "name", "classification", "case_id")]
+    texts = [
+        objects["object_type"],
+        objects["name"],
+        objects["classification"],
+        objects["case_id"].where(cores),
+    ]
     # The planes are columns only in images where some object is off the first.
     measured = [
         n for n in measurement_names(objects) if not n.startswith(OUR_PREFIX) and n not in PLANE_COLUMNS
@@ -36,9 +41,10 @@ def fingerprints(objects: gpd.GeoDataFrame) -> Hashes:
     parts = [
         *(each_text(column, text_hash) for column in texts),
         each_text(objects["metadata"], _metadata_hash),
-        objects["missing"].fillna(False).to_numpy(np.uint64),
-        objects["grid_row"].fillna(0).to_numpy(np.uint64),
-        objects["grid_column"].fillna(0).to_numpy(np.uint64),
+        *(
+            objects[name].to_numpy(np.uint64, na_value=0) * cores
+            for name in ("missing", "grid_row", "grid_column")
+        ),
         _shape_hashes(outlines),
         _shape_hashes(objects["nucleus"].to_numpy()),
         value_hashes(objects, measured),

@@ -91,9 +91,14 @@ def own_ids(objects: gpd.GeoDataFrame) -> list[str]:
 def users_labels(objects: gpd.GeoDataFrame) -> pd.Series:
     """The classes that are fit to train on: missing wherever a class is still the one that we gave."""
     classes = _without_predictions(objects)["classification"]
-    made, ours = _marked(objects, _MADE), _marked(objects, _DISPLAY)
+    made, ours = made_by_us(objects), _marked(objects, _DISPLAY)
     ours[made] = id_words(objects["object_id"][made])[:, 1] & _CHECK_MASK == class_codes(classes[made])
     return classes.mask(ours)
+
+
+def made_by_us(objects: gpd.GeoDataFrame) -> Flags:
+    """The cores, cells and outlines that qpbridge found, whether or not they were edited since."""
+    return _marked(objects, _MADE)
 
 
 def class_names(classes: pd.Series) -> pd.Series:
@@ -116,7 +121,7 @@ def _without_predictions(objects: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
 
 
 def _are_ours(objects: gpd.GeoDataFrame) -> Flags:
-    made, display = _marked(objects, _MADE), _marked(objects, _DISPLAY)
+    made, display = made_by_us(objects), _marked(objects, _DISPLAY)
     ours = np.zeros(len(objects), bool)
     if display.any():
         checks = id_words(objects["object_id"][display])[:, 1]

@@ -16,8 +16,13 @@ import qupath.lib.roi.interfaces.ROI
 @CompileStatic
 class ObjectColumns {
     static String export(String dataFile, String target) {
-        Path folder = Path.of(target)
         DataFile data = DataFile.read(Path.of(dataFile))
+        String description = write(data, Path.of(target))
+        data.release()
+        return description
+    }
+
+    static String write(DataFile data, Path folder) {
         List<PathObject> objects = data.objects()
         TMAGrid grid = data.hierarchy.getTMAGrid()
         Map<PathObject, Integer> rows = new IdentityHashMap<>(), places = new IdentityHashMap<>()
@@ -45,7 +50,6 @@ class ObjectColumns {
         }
         for (Column column : [records, values, outlines.sizes, outlines.points, outlines.wkb, nuclei.sizes, nuclei.points, nuclei.wkb])
             column.close()
-        DataFile.last = data
         return new GsonBuilder().serializeNulls().create().toJson([
             has_ids: data.hasIds, grid_width: grid == null ? 1 : grid.gridWidth, object_type: types.distinct(),
             name: names.distinct(), classification: classes.distinct(), metadata: metadata.distinct(), layout: layouts.distinct(),

@@ -23,7 +23,13 @@ from qpbridge.qupath.install import require_installation, script_path
 
 _IDLE_SECONDS = 120  # after which the last image's objects are dropped
 # For one thread that builds a large graph and drops it. The user's own options come later, and win.
-_JAVA_OPTIONS = ["-Djava.awt.headless=true", "-XX:-ShrinkHeapInSteps", "-Xmn64m"]
+_JAVA_OPTIONS = [
+    "-Djava.awt.headless=true",
+    "-XX:-ShrinkHeapInSteps",
+    "-Xmn64m",
+    "-XX:MinHeapFreeRatio=10",
+    "-XX:MaxHeapFreeRatio=20",
+]
 
 
 def serve() -> None:

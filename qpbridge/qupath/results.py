@@ -111,8 +111,9 @@ def _members(change: Changes) -> _Members:
     yield "added/id", _ids(added["object_id"], where, once=True)
     yield "added/parent", _ids(added["parent_id"].fillna(ROOT).replace("", ROOT), where)
     yield "added/missing", added["missing"].fillna(False).to_numpy(np.uint8)
-    for name in ("object_type", "name", "case_id", "metadata"):
+    for name in ("object_type", "name", "metadata"):
         yield from _texts(f"added/{name}", added[name])
+    yield from _texts("added/case_id", added["case_id"].where(added["object_type"] == "tmaCore"))
     yield from _texts("added/classification", class_names(added["classification"]))
     outlines, cores = added["outline"].to_numpy().copy(), (added["object_type"] == "tmaCore").to_numpy()
     outlines[cores] = shapely.multipoints(shapely.bounds(outlines[cores]).reshape(-1, 2, 2))

@@ -85,6 +85,25 @@ def test_claimed_objects_come_back_exactly_and_still_ours(images):
     assert {"Tumor", "Ignore*", "Tumor: Positive"} <= {item["name"] for item in classes["pathClasses"]}
 
 
+@pytest.mark.parametrize("object_type", ["annotation", "cell"])
+def test_any_scribble_stays_ours(images, object_type):
+    random = np.random.default_rng(0)
+    vertices = random.uniform(-1e3, 2e5, (200, 1, 2)) + random.normal(0, 20, (200, 7, 2))
+    vertices[::5, 3] = vertices[::5, 2]
+    shapes = shapely.polygons(vertices)
+    columns = {"outline": shapes, "nucleus": shapes[::-1], "object_type": object_type, "case_id": "P1"}
+    values = pd.DataFrame({"x": np.resize([np.inf, -0.0, 1e-50, 16777217, np.nan], 200)})
+    write(change(images[0], added=claim(object_table(columns, values), "scribbles")))
+    assert len(own_ids(read(images[0]))) == 200
+
+
+def test_objects_from_before_ids_are_read_alike_but_not_guessed_at(images):
+    write(change(images[0], added=tma()))
+    images[0].data_file.write_bytes(images[0].data_file.read_bytes().replace(b"Object ID", b"Any other"))
+    with pytest.raises(InputError, match="no IDs yet"):
+        write(change(images[0], values=scores(read(images[0]), risk=1)))
+
+
 def test_repeating_a_run_or_a_folder_changes_no_byte(images, tmp_path):
     values = scores(tma()[:4], **{"qpbridge: risk": [0.1, 0.2, np.nan, 1 / 3], "classification": "High"})
     values.loc["root"] = [0.7, None]
