@@ -27,10 +27,11 @@ seconds: dict[str, list[float]] = {}
 
 @contextlib.contextmanager
 def timed(step: str) -> Iterator[None]:
-    """CPU and wall time, of this process and of those that ended meanwhile."""
-    cpu, wall = sum(os.times()[:4]), time.perf_counter()
+    """CPU and wall time: of this process, or for a cold run of the processes that it started."""
+    whose = slice(2, 4) if step == "cold" else slice(0, 2)
+    cpu, wall = sum(os.times()[whose]), time.perf_counter()
     yield
-    seconds[step] = [sum(os.times()[:4]) - cpu, time.perf_counter() - wall]
+    seconds[step] = [sum(os.times()[whose]) - cpu, time.perf_counter() - wall]
 
 
 def plain_paquo(project: Path) -> None:
