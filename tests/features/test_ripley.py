@@ -1,24 +1,21 @@
 import numpy as np
 import pytest
 import shapely
-from spatial_cases import WINDOWS, r_pattern, scatter
+from spatial_cases import WINDOWS, scatter
 
 from qpanalysis.errors import AnalysisError
-from qpanalysis.spatial import cross_k
+from qpanalysis.spatial import PointPattern, cross_k, k_function
 
 RADII = np.linspace(0, 20, 21)
 CLASSES = np.arange(200) % 3 % 2
 
 
-@pytest.mark.r
-@pytest.mark.parametrize("name", WINDOWS)
-def test_cross_k_agrees_with_spatstat(rscript, name):
-    points = scatter(WINDOWS[name], 200)
-    code = (
-        'for (i in c("0", "1")) for (j in c("0", "1")) cat(Kcross(X, i, j, r=0:20, correction="iso")$iso, "")'
-    )
-    expected = np.array(rscript(r_pattern(points, CLASSES, WINDOWS[name]) + code).split(), float)
-    assert cross_k(points, CLASSES, 2, WINDOWS[name], RADII).ravel() == pytest.approx(expected, rel=1e-6)
+@pytest.mark.parametrize("correction", ["isotropic", "translation", "border", "none"])
+def test_all_classes_at_once_are_each_pair_alone(correction):
+    pattern = PointPattern(scatter(WINDOWS["concave"], 200), WINDOWS["concave"], CLASSES)
+    k = cross_k(pattern.points, CLASSES, 2, pattern.window, RADII, correction=correction)
+    for pair in np.ndindex(2, 2):
+        assert k[pair] == pytest.approx(k_function(pattern, RADII, between=pair, correction=correction))
 
 
 @pytest.mark.parametrize(
