@@ -1,11 +1,15 @@
 """Cores, nuclei, Ki-67 and cell types against public labels.
 
-QPBRIDGE_TEST_DATA=... python benchmarks/segmentation.py [cores] [labels] [nuclei] [ki67] [types]
+QPBRIDGE_TEST_DATA=... python benchmarks/segmentation.py [cores] [labels] [nuclei] [stability] [ki67]
+    [speed] [types]
+
+Where QuPath is found, its watershed is scored and timed too.
 """
 
 import json
 import os
 import sys
+import tempfile
 import time
 from pathlib import Path
 from xml.etree import ElementTree
@@ -17,7 +21,10 @@ from scipy import optimize, spatial, stats
 from skimage import draw, io, measure
 
 from qpanalysis import segmentation
+from qpanalysis.shapes import centres
 from qpanalysis.simulation import GLASS, Picture, simulate_array
+from qpbridge.qupath.headless import Job, Step, run_jobs
+from qpbridge.qupath.install import find_installation
 from qpbridge.slides import Slide
 
 sys.path.append(str(Path(__file__).parents[1] / "training"))
@@ -25,7 +32,10 @@ from train_cell_types import brca_cells
 
 DATA = Path(os.environ["QPBRIDGE_TEST_DATA"])
 LEFT_OUT = "06", "10"  # the TNBC patients that the network never saw
+BLADDER = "DK-A2I6", "CU-A0YN"
+KI67, KI67_UM = DATA / "tma-cores/prostate-ki67", 0.23
 DETECTORS = "network", "watershed"
+QUPATH_TYPES = {"he": "BRIGHTFIELD_H_E", "hdab": "BRIGHTFIELD_H_DAB"}
 
 
 def f1(counts):
@@ -95,79 +105,114 @@ def monuseg_labels(path):
     return drawn
 
 
-def nuclei():
-    def score(images):
-        prepared = [(prepare(path, "he", 0.25), truth) for path, truth in images.items()]
-        scores = (
-            f1(
-                [
-                    outline_counts(truth, segmentation.find_nuclei(*call, detector=name).nucleus)
-                    for call, truth in prepared
-                ]
-            )
-            for name in DETECTORS
-        )
-        return "{:.3f} (watershed {:.3f})".format(*scores)
+def tnbc_labels(path):
+    return measure.label(io.imread(path.parents[1] / "masks" / path.name, as_gray=True) > 0, connectivity=1)
 
-    tnbc = {
-        path: measure.label(
-            io.imread(path.parents[1] / "masks" / path.name, as_gray=True) > 0, connectivity=1
-        )
-        for patient in LEFT_OUT
-        for path in DATA.glob(f"nuclei/tnbc/images/{patient}_*.png")
+
+def marked_points(path):
+    """A pathologist's nuclei; the label 2 marks background."""
+    marks = [p for p in ElementTree.parse(path).iter("TMApoint") if p.findtext("label") not in (None, "2")]
+    return np.array([(float(mark.findtext("x")), float(mark.findtext("y"))) for mark in marks])
+
+
+def in_qupath(paths, kind, um, step):
+    """The outcome of one step on each image, with QuPath's standard stains."""
+    with tempfile.TemporaryDirectory() as scratch:
+        stains = Path(scratch, "stains.groovy")
+        stains.write_text(f"qupath.lib.scripting.QP.setImageType('{QUPATH_TYPES[kind]}')")
+        outcomes = run_jobs([Job(path, [Step(stains), step], um) for path in paths])
+    if errors := [outcome.error for outcome in outcomes if outcome.error]:
+        sys.exit(errors[0])
+    return outcomes
+
+
+def compare_detectors(paths, kind, um, count):
+    """Each detector's F1, where `count` scores the nuclei that were found in one image."""
+    calls = [prepare(path, kind, um) for path in paths]
+    found = {
+        name: [segmentation.find_nuclei(*call, detector=name).nucleus for call in calls] for name in DETECTORS
     }
-    yield "Nuclei of TNBC patients left out of training, F1", score(tnbc)
-    bladder = (
-        DATA / f"nuclei/monuseg/TCGA-{name}.png" for name in ("DK-A2I6-01A-01-TS1", "CU-A0YN-01A-02-BSB")
-    )
-    yield "Nuclei of MoNuSeg's bladder tiles, F1", score({path: monuseg_labels(path) for path in bladder})
+    if find_installation():
+        outcomes = in_qupath(paths, kind, um, Step("watershed"))
+        found["QuPath's watershed"] = [outcome.objects["nucleus"].dropna().to_numpy() for outcome in outcomes]
+    return ", ".join(f"{name} {f1([*map(count, paths, found[name])]):.3f}" for name in found)
 
-    counts = {name: [] for name in DETECTORS}
-    for path in sorted(DATA.glob("tma-cores/prostate-ki67-points/*.jpg")):
-        call = prepare(path, "hdab", 0.23)
-        found = {name: segmentation.find_nuclei(*call, detector=name).nucleus for name in DETECTORS}
-        for marks in path.parent.glob(f"{path.stem}.*.xml"):
-            points = [
-                p for p in ElementTree.parse(marks).iter("TMApoint") if p.findtext("label") not in (None, "2")
-            ]
-            truth = [(float(point.findtext("x")), float(point.findtext("y"))) for point in points]
-            for name, shapes in found.items():
-                counts[name].append(
-                    point_counts(truth, shapely.get_coordinates(shapely.centroid(shapes)), 4 / 0.23)
-                )
-    yield (
-        "Nuclei on H-DAB, within 4 µm of pathologists' points, F1",
-        "{:.3f} (watershed {:.3f})".format(*map(f1, counts.values())),
-    )
+
+def nuclei():
+    tnbc = [path for name in LEFT_OUT for path in sorted(DATA.glob(f"nuclei/tnbc/images/{name}_*.png"))]
+    monuseg = sorted(DATA.glob("nuclei/monuseg/*[0-9A-Z].png"))
+    bladder = [path for path in monuseg if path.name[5:12] in BLADDER]
+    for name, paths, read in (
+        ("TNBC patients left out of training", tnbc, tnbc_labels),
+        ("MoNuSeg's bladder tiles", bladder, monuseg_labels),
+        ("MoNuSeg's breast and prostate tiles", sorted({*monuseg} - {*bladder}), monuseg_labels),
+    ):
+
+        def overlapping(path, found, read=read):
+            return outline_counts(read(path), found)
+
+        yield f"Nuclei of {name}, F1", compare_detectors(paths, "he", 0.25, overlapping)
+
+    crops, radius = sorted(DATA.glob("tma-cores/prostate-ki67-points/*.jpg")), 4 / KI67_UM
+    marks = {path: [*map(marked_points, sorted(path.parent.glob(f"{path.stem}.*.xml")))] for path in crops}
+
+    def near(path, found):
+        return np.sum([point_counts(points, centres(found), radius) for points in marks[path]], axis=0)
+
+    yield "Nuclei on H-DAB, within 4 µm of a point, F1", compare_detectors(crops, "hdab", KI67_UM, near)
+    agreement = f1([point_counts(*both, radius) for both in marks.values()])
+    yield "The same, one pathologist against the other", f"{agreement:.3f}"
+
+
+def stability():
+    skin = prepare(DATA / "slides/CMU-1-Small-Region.svs", "he", 0.499)
+    core = prepare(KI67 / "ZT76_17_B_1_5.jpg", "hdab", KI67_UM)
+    # Scanned glass: beside the skin, and in a corner of the core's image.
+    glass = (skin, shapely.box(0, 1300, 500, 2300)), (core, shapely.box(0, 0, 400, 400))
+    for name in DETECTORS:
+        counts = [
+            [len(segmentation.find_nuclei(*call, detector=name, tile_px=n).nucleus) for n in (256, 640, 2048)]
+            for call in (skin, core)
+        ]
+        change = np.max(np.ptp(counts, axis=1) / np.min(counts, axis=1))
+        yield f"Largest change in a count between tiles of 256 to 2048 px, {name}", f"{change:.2%}"
+        found = sum(
+            len(segmentation.find_nuclei(slide, box, *rest, detector=name).nucleus)
+            for (slide, _, *rest), box in glass
+        )
+        yield f"Nuclei on empty glass, {name}", found
 
 
 def ki67():
-    folder = DATA / "tma-cores/prostate-ki67"
-    graded = pd.read_csv(folder / "Gradings.csv", sep=";")
-    percent, seconds, area_mm2 = [], np.zeros(2), 0
-    for name in graded["Image"]:
-        call = prepare(folder / name, "hdab", 0.23)
-        if not percent:  # this also loads the compiled code, before any timing
-            small_tiles = len(segmentation.find_nuclei(*call, tile_px=256).nucleus)
-        start = np.array([time.process_time(), time.perf_counter()])
-        found = segmentation.find_nuclei(*call)
-        seconds += [time.process_time(), time.perf_counter()] - start
-        area_mm2 += call[1].area * 0.23e-3**2
-        if not percent:
-            yield (
-                "Change in a core's count, tiles of 256 against 1024 px",
-                f"{abs(small_tiles / len(found.nucleus) - 1):.2%}",
-            )
-        percent.append(segmentation.score_ihc(found.stain_means[:, 1]).percent_positive)
-    yield (
-        "Ki-67 on 7 cores, Spearman with the pathologist",
-        f"{stats.spearmanr(percent, graded['Pos %']).statistic:.3f}",
-    )
-    yield (
-        "Ki-67 per cent, ours (pathologist's)",
-        ", ".join(f"{a:.0f} ({b})" for a, b in zip(percent, graded["Pos %"], strict=True)),
-    )
-    yield "Reading, detection and measurement, s/mm²", "{:.2f} CPU, {:.2f} wall".format(*seconds / area_mm2)
+    graded = pd.read_csv(KI67 / "Gradings.csv", sep=";")
+    calls = [prepare(KI67 / name, "hdab", KI67_UM) for name in graded["Image"]]
+    for name in DETECTORS:
+        dab = (segmentation.find_nuclei(*call, detector=name).stain_means[:, 1] for call in calls)
+        percent = [segmentation.score_ihc(densities).percent_positive for densities in dab]
+        spearman, pearson = (test(percent, graded["Pos %"])[0] for test in (stats.spearmanr, stats.pearsonr))
+        yield f"Ki-67 on 7 cores, {name}", f"Spearman {spearman:.3f}, Pearson {pearson:.3f}"
+        pairs = sorted(zip(graded["Pos %"], percent, strict=True))
+        yield "Per cent positive (the pathologist's)", ", ".join(f"{b:.1f} ({a})" for a, b in pairs)
+
+
+def speed():
+    """CPU time to read, detect and measure. Both sides first warm up on two of the cores."""
+    paths = sorted(KI67.glob("*.jpg"))
+    runs, ours = [*paths[:2], *paths], []
+    for path in runs:
+        call = prepare(path, "hdab", KI67_UM)
+        start = time.process_time()
+        segmentation.find_nuclei(*call)
+        ours.append(time.process_time() - start)
+    area_mm2 = sum(slide.width * slide.height for slide in map(Slide, paths)) * (KI67_UM / 1000) ** 2
+    yield "Detection with measurements, CPU s/mm²", f"{sum(ours[2:]) / area_mm2:.2f}"
+    if installation := find_installation():
+        outcomes = in_qupath(runs, "hdab", KI67_UM, Step(Path(__file__).with_name("time_watershed.groovy")))
+        theirs = sum(float(outcome.notes[-1]) for outcome in outcomes[2:])
+        yield (
+            f"The same by the watershed of QuPath {installation.version}",
+            f"{theirs / area_mm2:.2f} ({theirs / sum(ours[2:]):.1f} times as long)",
+        )
 
 
 def types():
@@ -180,7 +225,7 @@ def types():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cores, labels, nuclei, ki67, types)}
+    parts = {part.__name__: part for part in (cores, labels, nuclei, stability, ki67, speed, types)}
     print("| Measure | Result |\n|---|---|")
     for name in sys.argv[1:] or parts:
         for measure_name, result in parts[name]():

@@ -56,8 +56,8 @@ def find_cores(source: PixelSource, background: Floats) -> CoreGrid:
     )
     present = np.zeros((rows, columns), bool)
     present[at] = True
-    # Less tissue makes a core where the grid expects one.
-    inside = np.outer(present.any(axis=1), present.any(axis=0)) & ~present
+    # Less tissue makes a core where the grid expects one, beside another.
+    inside = np.outer(present.any(axis=1), present.any(axis=0)) & ndimage.binary_dilation(present) & ~present
     present[inside] = spots.cover_at(centres[inside], centres[at]) >= _LEAST_COVER_IN_PLACE
     marker = _markers(present)
     diameter = min(spots.diameter * _MARGIN, lattice.pitch)
