@@ -7,7 +7,7 @@ import sys
 import typer
 
 from qpanalysis.errors import AnalysisError
-from qpbridge.commands import modelling, projects, studies
+from qpbridge.commands import modelling, projects, steps, studies
 from qpbridge.errors import InputError, QuPathError
 
 app = typer.Typer(
@@ -18,7 +18,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _COMMANDS = (
-    *(studies.demo, studies.init, studies.check, studies.run, modelling.model),
+    *(studies.demo, studies.init, studies.check, studies.run, modelling.predict),
+    *(steps.dearray, steps.detect, steps.register, steps.features, modelling.model, modelling.survival),
     *(projects.export, projects.import_, projects.undo, projects.scripts, projects.doctor),
 )
 for command in _COMMANDS:

@@ -1,7 +1,9 @@
 """A folder of results. A new run replaces all that the last one wrote there, and nothing else."""
 
+import hashlib
 import json
 import platform
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +14,17 @@ from typing import Any
 from qpbridge.errors import InputError, listing
 
 IDENTITY = ("region", "block", "label", "cohort", "patient")  # the first columns of a table of regions
-LIBRARIES = ("numpy", "scipy", "pandas", "shapely", "scikit-image", "scikit-learn", "numba", "openslide-bin")
+LIBRARIES = (
+    "numpy",
+    "scipy",
+    "pandas",
+    "shapely",
+    "scikit-image",
+    "scikit-learn",
+    "numba",
+    "openslide-bin",
+    "onnxruntime",
+)
 _RECORD = "run.json"
 
 
@@ -38,7 +50,7 @@ class Outputs:
                 )
             for name in sorted(earlier - {_RECORD}):
                 (self.folder / name).unlink(missing_ok=True)
-            for parent in {Path(name).parent for name in earlier} - {Path()}:
+            for parent in sorted({up for name in earlier for up in Path(name).parents[:-1]}, reverse=True):
                 with suppress(OSError):  # the user keeps something in it
                     (self.folder / parent).rmdir()
             versions = {name: metadata.version(name) for name in ("qpbridge", *LIBRARIES)}
@@ -55,6 +67,12 @@ class Outputs:
             return {name for name in names if root in (root / name).resolve().parents} | {_RECORD}
         except (OSError, ValueError, KeyError, TypeError):
             return set()
+
+
+def file_name(text: str) -> str:
+    """A name that is safe on every system. One that had to change gains a code, so that no two collide."""
+    safe = re.sub(r"[^\w&()+. -]|^[. ]|[. ]$", "_", text)[:100]
+    return text if safe == text else f"{safe}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
 
 
 def write_json(content: dict[str, Any], path: Path) -> None:

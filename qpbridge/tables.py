@@ -19,6 +19,7 @@ from qpbridge.errors import InputError, listing, suggestion
 LARGEST_BYTES = 4 * 2**30
 MISSING = {"", "na", "n/a", "nan", "#n/a", "null", "[not available]", "[not applicable]"}
 _WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"}
+TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".gz", *_WORKBOOKS}
 _SEPARATORS = "\t;,"
 _FORMULA = r"[=+\-@\t\r]"
 

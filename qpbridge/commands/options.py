@@ -2,7 +2,7 @@
 
 import csv
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,9 +18,21 @@ Workers = Annotated[
 Sheet = Annotated[
     str | None, typer.Option(metavar="NAME", help="The sheet to read, if a workbook has several.")
 ]
+Clinical = Annotated[list[Path] | None, typer.Option(metavar="F", help="A clinical table; may be repeated.")]
+Maps = Annotated[list[Path] | None, typer.Option("--map", metavar="F", help="A TMA map; may be repeated.")]
 Method = Annotated[str, typer.Option(metavar="M", help="The method.")]
 
 
-def names(text: str | None) -> list[str]:
+def names(given: str | None) -> list[str]:
     """`A,B`, where a name with a comma in it is in double quotes."""
-    return [name.strip() for name in next(csv.reader([text or ""], skipinitialspace=True)) if name.strip()]
+    return [name.strip() for name in next(csv.reader([given or ""], skipinitialspace=True)) if name.strip()]
+
+
+def pairs(rules: list[str] | None, option: str) -> dict[str, str]:
+    if not all("=" in rule for rule in rules or ()):
+        raise typer.BadParameter("write it as NAME=VALUE", param_hint=option)
+    return dict(rule.rsplit("=", 1) for rule in rules or ())
+
+
+def text(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)

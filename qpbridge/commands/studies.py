@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from qpbridge.commands.options import Method, OutFolder, PixelSize, Sheet, Workers
+from qpbridge.commands.options import Clinical, Maps, Method, OutFolder, PixelSize, Sheet, Workers
 
 _Study = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
 _Engine = Annotated[Literal["builtin", "qupath"], typer.Option(help="Who finds cores, tissue and cells.")]
@@ -38,13 +38,9 @@ def init(
     sources: Annotated[
         list[Path], typer.Argument(metavar="SOURCE...", help="Projects, slide folders or a cell table.")
     ],
-    clinical: Annotated[
-        list[Path] | None, typer.Option(metavar="F", help="A clinical table; may be repeated.")
-    ] = None,
+    clinical: Clinical = None,
     sheet: Sheet = None,
-    maps: Annotated[
-        list[Path] | None, typer.Option("--map", metavar="F", help="A TMA map; may be repeated.")
-    ] = None,
+    maps: Maps = None,
     outcome: Annotated[
         str | None, typer.Option(metavar="COL", help="The clinical column to predict.")
     ] = None,
@@ -101,13 +97,6 @@ def run(
 
     finished = run_study(study, out, workers=workers, write_back=write_back)
     print(*summary(finished.state), sep="\n")
-    for project in finished.written_back:
-        print(
-            f"The results are in {project}. "
-            "If QuPath has it open, use File > Reload data, and do not save first."
-        )
-    for folder in finished.waiting:
-        print(f"To see the results in QuPath, run its script import_results.groovy on {folder}.")
-    print(f"Open {finished.out / 'report.html'}")
+    print(*finished.in_qupath, f"Open {finished.out / 'report.html'}", sep="\n")
     if has_failures(finished.state):
         raise typer.Exit(1)

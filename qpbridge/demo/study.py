@@ -1,6 +1,5 @@
 """A simulated cohort, in which responders have larger tumour nuclei, more infiltration and more Ki67."""
 
-import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -11,11 +10,11 @@ import pandas as pd
 from qpanalysis.simulation import Biology
 from qpbridge.demo.slides import Place, write_slide
 from qpbridge.errors import InputError
-from qpbridge.pipeline.cache import Cache, Known
-from qpbridge.pipeline.runner import Runner
+from qpbridge.pipeline.cache import Known
+from qpbridge.pipeline.runner import scratch_runner
 from qpbridge.qupath.project import create_project
 from qpbridge.study.init import init_study
-from qpbridge.study.settings import FilterSettings, OutcomeSettings
+from qpbridge.study.settings import FilterSettings, OutcomeSettings, SurvivalSettings
 from qpbridge.tables import write_csv
 
 STAINS = {"H&E": "HE", "Ki67": "Ki67", "P53": "P53"}  # with their spelling in a file's name
@@ -57,10 +56,12 @@ def simulate_study(
             path = folder / "slides" / f"{block}_{spelling}.tif"
             tasks[path] = partial(_simulate, Known(partial(write_slide, path, section, stained), path.name))
             metadata.append({"Block": block, "Stain": stain, "Simulated": "yes"})
-    with tempfile.TemporaryDirectory() as scratch:
-        Runner(Cache(Path(scratch)), workers).run_or_stop("Simulating slides", tasks)
+    with scratch_runner(workers) as runner:
+        runner.run_or_stop("Simulating slides", tasks)
 
-    write_csv(patients[["Age", "Sex", "Cycles", "ypT"]].reset_index(), folder / "clinical.csv")
+    write_csv(
+        patients[["Age", "Sex", "Cycles", "ypT", "Months", "Status"]].reset_index(), folder / "clinical.csv"
+    )
     return init_study(
         [create_project(folder / "project", list(tasks), metadata)],
         folder / "study.toml",
@@ -69,6 +70,8 @@ def simulate_study(
         engine=engine,
         outcome=OutcomeSettings(column="ypT", levels=_LEVELS, positive="responder"),
         filters=[FilterSettings(column="Cycles", above=2)],
+        survival=SurvivalSettings(time="Months", event="Status", unit="months"),
+        characteristics=["Age", "Sex"],
         simulated=True,
     )[0]
 
@@ -89,6 +92,12 @@ def _patients(count: int, effect: float, generator: np.random.Generator) -> pd.D
         "Ki67": np.clip(0.35 + 0.09 * trait(), 0.02, 0.9),
         "P53": generator.uniform(0.1, 0.7, count),
     }
+    to_death, followed = (
+        generator.exponential(np.where(responds, 30 * 4**effect, 30)),
+        generator.uniform(36, 96, count),
+    )
+    columns["Months"] = np.minimum(to_death, followed).round(1)
+    columns["Status"] = np.where(to_death < followed, "Dead", "Alive")
     return pd.DataFrame(
         columns, pd.Index([f"SIM-{number + 1:03}" for number in range(count)], name="Patient")
     )

@@ -1,32 +1,36 @@
 """The files that a validated model leaves."""
 
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from qpbridge.modelling.validation import Validation
 from qpbridge.outputs import write_json
 from qpbridge.tables import write_csv
 
-MODEL_FORMAT = 1
-
 
 def write_validation(validation: Validation, folder: Path, recipe: dict[str, Any]) -> None:
     """`recipe` says how the features were made."""
-    rows = validation.predictions
+    rows, scores = validation.predictions, validation.scores
     write_csv(rows, folder / "predictions.csv")
-    identity = rows.iloc[validation.scores["row"], : rows.columns.get_loc("probability")].reset_index(
-        drop=True
-    )
-    write_csv(
-        identity.join(validation.scores[["repeat", "fold", "decision", "probability"]]), folder / "scores.csv"
-    )
+    identity = rows.iloc[scores["row"], : rows.columns.get_loc("probability")].reset_index(drop=True)
+    write_csv(identity.join(scores[["repeat", "fold", "decision", "probability"]]), folder / "scores.csv")
+    write_csv(validation.chosen, folder / "chosen_features.csv")
+    if len(validation.external):
+        write_csv(validation.external, folder / "external_predictions.csv")
+    if len(validation.comparison):
+        write_csv(_with_limits(validation.comparison), folder / "comparison.csv")
     write_json({"format": 1, **validation.metrics}, folder / "metrics.json")
-    model = {
-        "format": MODEL_FORMAT,
-        "outcome": asdict(validation.outcome),
-        "recipe": recipe,
-        "features": validation.features,
-        "classifier": validation.model,
-    }
-    write_json(model, folder / "model" / "model.json")
+    replace(validation.saved, recipe=recipe).save(folder / "model")
+
+
+def _with_limits(table: pd.DataFrame) -> pd.DataFrame:
+    """Each interval as two columns."""
+    for name in table.filter(regex="_ci$"):
+        place, limits = table.columns.get_loc(name), table[name]
+        table = table.drop(columns=name)
+        table.insert(place, f"{name}_high", limits.str[1])
+        table.insert(place, f"{name}_low", limits.str[0])
+    return table

@@ -1,52 +1,67 @@
 """The `model` command: validate and fit on any table of features."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from qpbridge.errors import InputError, suggestion
+from qpanalysis import models
+from qpbridge.errors import InputError, listing
+from qpbridge.modelling.dataset import Dataset
 from qpbridge.modelling.files import write_validation
+from qpbridge.modelling.rows import Rows
 from qpbridge.modelling.validation import Validation, validate
 from qpbridge.outputs import IDENTITY, Outputs
-from qpbridge.pipeline.cache import Cache, file_digest
-from qpbridge.pipeline.runner import Runner
+from qpbridge.pipeline.runner import scratch_runner
+from qpbridge.qupath.results import file_digest
 from qpbridge.report.page import write_report
-from qpbridge.study.clinical import is_among
 from qpbridge.study.outcome import derive_outcome
 from qpbridge.study.settings import ModelSettings, OutcomeSettings
-from qpbridge.tables import clean, column, numbers, parse_numbers, read_table
+from qpbridge.study.values import holds_numbers, known, levels
+from qpbridge.tables import numbers
 
 
 def model_table(
     path: Path,
     *,
-    target: str,
+    target: OutcomeSettings,
     patient: str,
     out: Path,
+    specimen: str | None = None,
     features: Sequence[str] = (),
     ignore: Sequence[str] = (),
     where: Mapping[str, str] | None = None,
-    positive: str | None = None,
     sheet: str | None = None,
     settings: ModelSettings | None = None,
     workers: int | None = None,
 ) -> tuple[Validation, list[str]]:
     """Also returns notes on what was left out. Without `features`, every other numeric column is one."""
-    outputs, settings, where = Outputs(out), settings or ModelSettings(), where or {}
-    table, notes = _chosen_rows(read_table(path, sheet), where, target, patient)
-    patients = column(table, patient).map(clean)
-    outcome, classes = derive_outcome(
-        column(table, target), OutcomeSettings(column=target, positive=positive)
+    outputs, settings, where = Outputs(out), settings or ModelSettings(compare=False), where or {}
+    rows, owners = (
+        Rows.read(path, sheet, where),
+        {"patient": patient} | ({"specimen": specimen} if specimen else {}),
     )
-    values, skipped = _predictors(table, features, [target, patient, *ignore, *where])
-    if skipped:
-        notes.append(f"Columns of text are not features: {', '.join(skipped)}.")
-    identity = table[[name for name in IDENTITY[:1] if name in table]].assign(row=table.index)
-    rows = identity.assign(patient=patients, outcome=classes)
-    with tempfile.TemporaryDirectory() as scratch:
-        validation = validate(values, rows, outcome, settings, Runner(Cache(Path(scratch)), workers))
+    for name in owners.values():
+        rows = rows.keeping(rows.column(name).notna(), f"{name} is blank")
+    values = rows.column(target.column, numeric=target.is_numeric, blanking=target.leave_out)
+    outcome = derive_outcome(values, target)
+    classes = outcome.classes(values)
+    rows = rows.keeping(classes.notna(), f"{target.column} is unknown or left out")
+
+    roles = [target.column, *owners.values(), *settings.design_columns]
+    measured, predictors, text = _inputs(rows, features, roles, [*ignore, *where])
+    notes = [
+        *rows.notes,
+        *([f"Columns of text are features only if named: {listing(text, 30)}."] if text else []),
+    ]
+    identity = rows.table.filter(IDENTITY[:1]).assign(row=rows.table.index)
+    identity = identity.assign(**{role: rows.ids(name) for role, name in owners.items()}, outcome=classes)
+    design = pd.DataFrame({name: levels(rows.column(name)) for name in settings.design_columns})
+    data = Dataset(measured, identity, predictors, design)
+    data.check(outcome, settings)
+    _check_copies(data, outcome.positive, settings)
+    with scratch_runner(workers) as runner:
+        validation = validate(data, outcome, settings, runner)
     record = {"settings": settings.model_dump(), "inputs": {path.name: file_digest(path)}, "notes": notes}
     with outputs.replacing(record) as folder:
         write_validation(validation, folder, {})
@@ -54,35 +69,36 @@ def model_table(
     return validation, notes
 
 
-def _chosen_rows(
-    table: pd.DataFrame, where: Mapping[str, str], *needed: str
-) -> tuple[pd.DataFrame, list[str]]:
-    notes = []
-    for name, value in where.items():
-        if not (kept := is_among(cells := column(table, name), [value])).any():
-            raise InputError(f"No row has {name} = {value}. {suggestion(value, cells.dropna().unique())}")
-        notes.append(f"{(~kept).sum()} rows are left out because {name} is not {value}.")
-        table = table[kept]
-    for name in needed:
-        if (blank := column(table, name).isna()).any():
-            notes.append(f"{blank.sum()} rows are left out because {name} is blank.")
-            table = table[~blank]
-    return table, notes
+def _inputs(
+    rows: Rows, named: Sequence[str], roles: Sequence[str], ignored: Sequence[str]
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """The columns of numbers, the named columns of text, and the names of the other columns of text."""
+    names, taken = ([str(rows.column(name).name) for name in group] for group in (named, roles))
+    if both := [name for name in names if name in taken]:
+        raise InputError(
+            f"'{both[0]}' is the target, the patient or a batch, so it cannot be a feature. Take it out."
+        )
+    barred = {*taken, *(rows.column(name).name for name in ignored)}
+    if not names and set(IDENTITY) <= set(rows.table):  # our own features.csv
+        barred |= {*IDENTITY, "specimen", "outcome"}
+    numeric, text = {}, {}
+    for name in dict.fromkeys(names or rows.table):
+        if name not in barred:
+            values = known(rows.table[name])
+            if holds_numbers(values):
+                numeric[name] = numbers(values)
+            else:
+                text[name] = levels(values)
+    if not (numeric or (names and text)):
+        raise InputError(f"{rows.table.attrs['path']} has no numeric column to use as a feature. Add some.")
+    index = rows.table.index
+    return pd.DataFrame(numeric, index), pd.DataFrame(text if names else {}, index), [] if names else [*text]
 
 
-def _predictors(
-    table: pd.DataFrame, named: Sequence[str], others: Sequence[str]
-) -> tuple[pd.DataFrame, list[str]]:
-    """The features as numbers, and the names of the text columns that were passed over."""
-    barred = [column(table, name).name for name in others]
-    names = list(dict.fromkeys(column(table, name).name for name in named))
-    if both := [name for name in names if name in barred[:2]]:
-        raise InputError(f"'{both[0]}' is the target or the patient, so it cannot be a feature. Take it out.")
-    if set(IDENTITY) <= set(table.columns):  # our own features.csv
-        barred += [*IDENTITY, "outcome"]
-    candidates = [name for name in names or table.columns if name not in barred]
-    # A column of mostly numbers is a feature with a typing error in it, which `numbers` will point out.
-    text = [] if names else [n for n in candidates if 2 * parse_numbers(table[n]).count() < table[n].count()]
-    if not (candidates := [name for name in candidates if name not in text]):
-        raise InputError(f"{table.attrs['path']} has no numeric column to use as a feature. Add some.")
-    return pd.DataFrame({name: numbers(table[name]) for name in candidates}), text
+def _check_copies(data: Dataset, positive: str, settings: ModelSettings) -> None:
+    """A column with one value a patient may be clinical, and so the outcome under another name."""
+    owners = [data.rows[name] for name in ("patient", "specimen") if name in data.rows]
+    by_owner = data.features.groupby(owners)
+    constant = data.features.loc[:, ~(by_owner.max() > by_owner.min()).any()]
+    is_positive = data.rows["outcome"] == positive
+    models.check_predictors(constant, is_positive, data.rows["patient"], settings.allow_predictors)

@@ -1,28 +1,104 @@
-"""A validation's result in plain words, for the terminal and the report."""
+"""Results in plain words, for the terminal and the report."""
 
-from qpbridge.modelling.validation import Validation
+from typing import Any
+
+from qpanalysis.models import CLINICAL
+from qpanalysis.statistics import Survival
+from qpbridge.errors import listing
+from qpbridge.modelling.validation import MAIN, Validation
+
+_SCHEMES = {
+    "folds": "out of fold",
+    "leave_one_out": "leaving one out",
+    "sites": "with sites held out",
+    "fixed": "on the test set",
+}
+_SIGNIFICANT = 0.05
+_FEW_EVENTS_A_TERM = 10
 
 
 def verdict(validation: Validation) -> list[str]:
     metrics, outcome = validation.metrics, validation.outcome
-    low, high = metrics["auc_ci"]
+    scored = f"{metrics['scored']} {'row' if metrics['split'] == 'row' else validation.unit}s"
     sentences = [
-        f"AUC {metrics['auc']:.2f} (95% interval {low:.2f} to {high:.2f}) for {outcome.name}, "
-        f"{outcome.positive} against {outcome.negative}, out of fold in {metrics['patients']} patients "
-        f"({metrics['rows']} rows).",
+        f"{auc_text(metrics)} for {outcome.name}, {outcome.positive} against {outcome.negative}, "
+        f"{_SCHEMES[metrics['scheme']]} in {scored} (the cohort has {metrics['patients']} patients and "
+        f"{metrics['rows']} rows).",
         f"Accuracy is {metrics['accuracy']:.0%}; "
         f"always naming the larger class gives {metrics['majority_accuracy']:.0%}.",
     ]
     if (p := metrics["permutation_p"]) is None:
         sentences.append("It was not tested against chance.")
     else:
-        finding = "This is better than chance" if p <= 0.05 else "This is not shown to be better than chance"
+        finding = "is" if p <= _SIGNIFICANT else "is not shown to be"
+        within = f" of the same {listing(metrics['shuffled_within'])}" if metrics["shuffled_within"] else ""
         sentences.append(
-            f"{finding}: p = {p:.2g}, from {metrics['permutations']} shuffles of the outcome among patients."
+            f"This {finding} better than chance: p = {p:.2g}, from {metrics['permutations']} shuffles of the "
+            f"outcome among patients{within}."
         )
+    if len(compared := validation.comparison) and CLINICAL in set(compared["model"]):
+        ours, baseline = (compared.set_index("model").loc[name] for name in (MAIN, CLINICAL))
+        better = ours["difference"] > 0 and ours["difference_p"] <= _SIGNIFICANT
+        sentences.append(
+            f"It {'is' if better else 'is not shown to be'} better than the clinical baseline, whose AUC is "
+            f"{baseline['auc']:.2f} (p = {ours['difference_p']:.2g})."
+        )
+    sentences += [
+        f"Outcomes differ by {name} (p = {effect['p']:.2g}), which alone gives an AUC of "
+        f"{effect['auc_alone']:.2f}. The model may have learned the {name}: "
+        + (
+            f"with each held out, its AUC is {effect['auc_held_out']:.2f}."
+            if effect["auc_held_out"] is not None
+            else "this cohort cannot tell the two apart."
+        )
+        for name, effect in metrics["batches"].items()
+        if effect["p"] is not None and effect["p"] <= _SIGNIFICANT
+    ]
+    sentences += [
+        f"In the external cohort {name}: {auc_text(tested)}, in {tested['patients']} patients."
+        for name, tested in metrics["external"].items()
+    ]
     if metrics["split"] == "row":
         sentences.append(
             "The folds split rows, so the model was tested on patients that it had trained on. "
             "These scores are too high for new patients: do not report them as a validation."
         )
+    return sentences
+
+
+def auc_text(metrics: dict[str, Any]) -> str:
+    low, high = metrics["auc_ci"]
+    return f"AUC {metrics['auc']:.2f} (95% interval {low:.2f} to {high:.2f})"
+
+
+def survival_verdict(survival: Survival) -> list[str]:
+    summary = survival.summary
+    tested = "" if summary["logrank_p"] is None else f"; log-rank p = {summary['logrank_p']:.2g}"
+    sentences = [f"Survival: {summary['patients']} patients, {summary['events']} events{tested}."]
+    sentences += [
+        f"Left out, {lost['reason']}: {lost['events']} with an event, {lost['censored']} censored and "
+        f"{lost['unknown']} of unknown status."
+        for lost in summary["dropped"]
+    ]
+    if not (fit := summary["cox_fit"]):
+        return sentences
+    if fit["patients"] < summary["patients"]:
+        sentences.append(
+            f"The Cox model has the {fit['patients']} patients ({fit['events']} events) with all terms."
+        )
+    for term in summary["cox"]:
+        ratio, (low, high) = term["hazard_ratio"], term["ci"]
+        sentences.append(
+            f"{term['term']}: the hazard ratio cannot be estimated."
+            if None in (ratio, low, high, term["p"])
+            else f"{term['term']}: hazard ratio {ratio:.3g} ({low:.3g} to {high:.3g}), p = {term['p']:.2g}."
+        )
+    if doubted := [
+        name for name, p in fit["proportional_hazards_p"].items() if p is not None and p <= _SIGNIFICANT
+    ]:
+        sentences.append(
+            f"Hazards are not proportional for {listing(doubted)}: the ratio is a mean over time."
+        )
+    if fit["events"] < _FEW_EVENTS_A_TERM * len(summary["cox"]):
+        sentences.append(f"With under {_FEW_EVENTS_A_TERM} events a term, the hazard ratios are unreliable.")
     return sentences

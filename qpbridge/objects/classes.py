@@ -1,6 +1,6 @@
 """QuPath's classes, where `Tumor: Positive` is derived from `Tumor`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
@@ -24,6 +24,24 @@ def positivity(classes: pd.Series) -> pd.Series:
         for one in classes.dropna().unique()
     }
     return classes.map(said).astype("boolean")
+
+
+def ihc_scores(counts: Mapping[str, int]) -> dict[str, float]:
+    """From how many cells have each class. The H-score needs every positive cell to be graded."""
+    classes, sizes = pd.Series([*counts], dtype="str"), pd.Series([*counts.values()], dtype=float)
+    positive = positivity(classes)
+    if not (called := sizes[positive.notna()].sum()):
+        return {}
+    grades = (
+        classes.str.extract(r"(?:^|: )([123])\+(?:$|:)")[0]
+        .astype(float)
+        .mask(positive.eq(False).fillna(False), 0)
+    )
+    scores = {"positive_cells": sizes[positive.fillna(False)].sum()}
+    scores["percent_positive"] = 100 * scores["positive_cells"] / called
+    if grades[positive.notna()].notna().all():
+        scores["h_score"] = 100 * (grades * sizes).sum() / called
+    return scores
 
 
 def _parts(name: str) -> list[str]:

@@ -112,7 +112,7 @@ def _write_h5ad(objects: gpd.GeoDataFrame, path: Path) -> None:
     try:
         import anndata  # type: ignore[import-untyped, import-not-found, unused-ignore]
     except ImportError as error:
-        raise InputError('Writing .h5ad needs anndata. Run: pip install "qpbridge[anndata]"') from error
+        raise InputError("Writing .h5ad needs anndata. Run: pip install anndata") from error
     objects = objects.reset_index(drop=True)
     described = _described(objects)
     texts = described.select_dtypes("str").columns

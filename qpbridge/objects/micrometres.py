@@ -21,9 +21,13 @@ def positions_um(cells: gpd.GeoDataFrame, pixel_size_um: float) -> Floats:
 
 
 def nuclei_um(cells: gpd.GeoDataFrame, pixel_size_um: float) -> Shapes:
+    return np.asarray(in_um(nuclei_of(cells), pixel_size_um))
+
+
+def nuclei_of(cells: gpd.GeoDataFrame) -> Shapes:
     """A detection is its own nucleus. A cell with no nucleus outline, or a point, gives None."""
     nuclei = np.where(
         cells["object_type"] == "detection", cells["outline"].to_numpy(), cells["nucleus"].to_numpy()
     )
     nuclei[shapely.get_dimensions(nuclei) < 2] = None
-    return np.asarray(in_um(nuclei, pixel_size_um))
+    return np.asarray(nuclei)

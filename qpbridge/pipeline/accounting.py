@@ -6,7 +6,8 @@ import pandas as pd
 
 from qpbridge.errors import InputError, listing, suggestion
 from qpbridge.outputs import IDENTITY
-from qpbridge.pipeline.state import State, by_region
+from qpbridge.pipeline.sections import by_region
+from qpbridge.pipeline.state import State
 from qpbridge.study.clinical import near_misses
 
 
@@ -22,7 +23,10 @@ class Flow:
 
 
 def region_table(state: State) -> pd.DataFrame:
-    """`IDENTITY`, `outcome`, whether it was `measured` or `failed`, and any `reason` to leave it out."""
+    """`IDENTITY`, `outcome`, whether it was `measured` or `failed`, and any `reason` to leave it out.
+
+    `case` is the ID on the slides. Where that names a specimen, it is also the column `specimen`.
+    """
     rows = []
     for region, sections in by_region(state.sections).items():
         first = sections[0]
@@ -34,18 +38,24 @@ def region_table(state: State) -> pd.DataFrame:
         )
     table = pd.DataFrame(rows, columns=[*IDENTITY, "measured", "failed", "reason"])
     table = table.astype(dict.fromkeys([*IDENTITY, "reason"], "str")).set_axis(table["region"].array)
-    patients, reasons = table["patient"], table["reason"]
+    cases, reasons, clinical = table["patient"], table["reason"], state.patients.clinical
     if state.study.clinical:
-        reasons = reasons.mask(reasons.isna() & patients.isna(), "no patient")
-        reasons = reasons.mask(
-            reasons.isna() & ~patients.isin(state.patients.clinical.patients), "not in the clinical table"
-        )
-        reasons = reasons.fillna(patients.map(state.patients.excluded).astype("str"))
+        reasons = reasons.mask(reasons.isna() & cases.isna(), "no patient")
+        reasons = reasons.mask(reasons.isna() & ~cases.isin(clinical.cases), "not in the clinical table")
+        reasons = reasons.fillna(cases.map(state.patients.excluded).astype("str"))
+    if clinical.of_specimens:
+        table["patient"] = cases.map(clinical.patient_of).astype("str")
+        table.insert(len(IDENTITY), "specimen", cases)
     if state.study.outcome:
         reasons = reasons.mask(
             reasons.isna() & ~table["cohort"].isin(_model_cohorts(state)), "in another cohort"
         )
-    return table.assign(reason=reasons, outcome=patients.map(state.patients.classes).astype("str"))
+    return table.assign(reason=reasons, outcome=cases.map(state.patients.classes).astype("str"), case=cases)
+
+
+def identities(regions: pd.DataFrame) -> pd.DataFrame:
+    """The columns of `region_table` that say which region a row is, and whose."""
+    return regions.filter([*IDENTITY, "specimen"])
 
 
 def section_table(state: State) -> pd.DataFrame:
@@ -59,9 +69,12 @@ def section_table(state: State) -> pd.DataFrame:
             "status": "measured" if s.problem is None else "failed" if s.problem.failed else "excluded",
             "reason": s.problem and s.problem.reason,
             "detail": s.problem and s.problem.detail,
-            "area_mm2": None if s.problem else s.window.area * s.image.pixel_size_um**2 / 1e6,
-            "cells": s.cells and s.cells.table.rows,
-            **(s.alignment.scores if s.alignment else {}),
+            "area_mm2": s.window.area * s.image.pixel_size_um**2 / 1e6
+            if s.area_known and not s.problem
+            else None,
+            "cells": s.cells and s.cells.count,
+            **s.values,
+            **({"registered_to": next(iter(s.alignments))} if s.alignments else {}),
         }
         for s in state.sections
     ]
@@ -73,14 +86,15 @@ def flows(state: State) -> list[Flow]:
     names = {"cores": "Places in the arrays", "annotations": "Annotations", "images": "Images"}
     found = [Flow(names[state.region_kind], len(regions), _by_reason(regions["reason"]))]
     if state.study.clinical:
-        reasons, patients = state.patients.excluded, state.patients.clinical.patients
+        reasons, clinical = state.patients.excluded, state.patients.clinical
         for reason, having in (
             ("no region", regions),
             ("no usable region", regions[regions["measured"]]),
             ("in another cohort", regions[regions["reason"].isna()]),
         ):
-            reasons = reasons.mask(reasons.isna() & ~patients.isin(having["patient"]), reason)
-        found.append(Flow("Patients in the clinical tables", len(patients), _by_reason(reasons)))
+            reasons = reasons.mask(reasons.isna() & ~clinical.cases.isin(having["case"]), reason)
+        title = f"{'Specimens' if clinical.of_specimens else 'Patients'} in the clinical tables"
+        found.append(Flow(title, len(clinical.cases), _by_reason(reasons)))
     return found
 
 
@@ -90,7 +104,7 @@ def join_notes(state: State) -> list[str]:
         return []
     on_slides, in_tables = (
         {s.patient for s in state.sections if s.patient},
-        set(state.patients.clinical.patients),
+        set(state.patients.clinical.cases),
     )
     without_row, without_region = sorted(on_slides - in_tables), sorted(in_tables - on_slides)
     close = [f"'{one}' and '{other}'" for one, other in near_misses(without_row, without_region).items()]
@@ -107,14 +121,16 @@ def _by_reason(reasons: pd.Series) -> dict[str, list[str]]:
 
 
 def _model_cohorts(state: State) -> list[str]:
+    """Those to train on, and the external ones."""
     present, named = sorted({image.cohort for image in state.images}), state.study.model.cohorts
-    if named is None and len(present) > 1:
+    external = state.study.model.external
+    if named is None and len(set(present) - set(external)) > 1:
         raise InputError(
             f"The image table has several cohorts: {listing(map(repr, present))}. Name those to train on, as "
-            "`cohorts` under [model]."
+            "`cohorts` under [model], and any to test on as `external`."
         )
-    for name in set(named or ()) - set(present):
+    for name in {*(named or ()), *external} - set(present):
         raise InputError(
             f"[model] names the cohort '{name}', which no image has. {suggestion(name, present)}"
         )
-    return named or present
+    return [*(named or present), *external]

@@ -25,6 +25,7 @@ from pydantic_core import core_schema
 import qpanalysis
 from qpbridge.outputs import LIBRARIES
 from qpbridge.qupath.install import script_paths
+from qpbridge.qupath.results import file_digest
 
 _Result = TypeVar("_Result")
 
@@ -35,34 +36,43 @@ Shape = Annotated[
 
 
 @dataclasses.dataclass(frozen=True)
-class Table:
-    """A stored data frame, named by its content. Passing it on costs nothing until it is loaded."""
+class Stored:
+    """A file in the cache, named by its content. Passing it on costs nothing until it is read."""
 
     path: Path
-    rows: int
 
     @property
     def fingerprint(self) -> str:
         return self.path.name
 
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> core_schema.CoreSchema:
+        dump = core_schema.plain_serializer_function_ser_schema(lambda s: vars(s) | {"path": s.path.name})
+        return core_schema.with_info_plain_validator_function(cls._stored, serialization=dump)
+
+    @classmethod
+    def _stored(cls, fields: dict[str, Any], info: ValidationInfo) -> Self:
+        path = Path(str(info.context), Path(fields["path"]).name)
+        if not path.is_file():
+            raise ValueError("the file has been deleted")
+        return cls(**fields | {"path": path})
+
+
+@dataclasses.dataclass(frozen=True)
+class Table(Stored):
+    rows: int
+
+    @property
+    def columns(self) -> list[str]:
+        return list(pq.read_schema(self.path).names)
+
     def load(self, columns: Sequence[str] | None = None) -> gpd.GeoDataFrame:
-        table = pq.read_table(self.path, columns=columns, use_threads=False)
+        with pq.ParquetFile(self.path) as file:
+            table = file.read(columns, use_threads=False, use_pandas_metadata=True)
         frame = table.to_pandas(use_threads=False)
         shapes = [field.name for field in table.schema if pa.types.is_binary(field.type)]
         frame = frame.assign(**{name: gpd.GeoSeries.from_wkb(frame[name]) for name in shapes})
         return gpd.GeoDataFrame(frame, geometry=shapes[0]) if shapes else frame
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, *_: object) -> core_schema.CoreSchema:
-        dump = core_schema.plain_serializer_function_ser_schema(lambda table: [table.path.name, table.rows])
-        return core_schema.with_info_plain_validator_function(cls._stored, serialization=dump)
-
-    @classmethod
-    def _stored(cls, value: tuple[str, int], info: ValidationInfo) -> Self:
-        path = Path(str(info.context), Path(value[0]).name)
-        if not path.is_file():
-            raise ValueError("the table has been deleted")
-        return cls(path, value[1])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,8 +102,10 @@ class Cache:
             table = table.set_column(table.schema.get_field_index(name), name, table[name].cast(pa.binary()))
         sink = pa.BufferOutputStream()
         pq.write_table(table, sink, use_dictionary=False, write_statistics=False)
-        content = sink.getvalue().to_pybytes()
-        return Table(self._write(f"{hashlib.sha256(content).hexdigest()[:32]}.parquet", content), len(frame))
+        return Table(self.keep(sink.getvalue().to_pybytes(), ".parquet").path, len(frame))
+
+    def keep(self, content: bytes, suffix: str) -> Stored:
+        return Stored(self._write(hashlib.sha256(content).hexdigest()[:32] + suffix, content))
 
     def get(self, task: partial[_Result], key: str) -> tuple[_Result] | None:
         for folder in filter(None, (self.folder, self.also_read)):
@@ -130,11 +142,6 @@ def code_version() -> str:
     for path in filter(Path.is_file, [*files, *script_paths().values()]):
         digest.update(path.read_bytes())
     return digest.hexdigest()
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _identity(value: Any) -> object:

@@ -3,18 +3,23 @@
 from dataclasses import dataclass
 
 from qpbridge.errors import InputError, suggestion
+from qpbridge.pipeline.stages.carrying import carry_annotations
 from qpbridge.pipeline.stages.cells import find_cells
 from qpbridge.pipeline.stages.classes import classify_cells
 from qpbridge.pipeline.stages.features import compute_features
 from qpbridge.pipeline.stages.model import fit_model
+from qpbridge.pipeline.stages.quality import judge_quality, measure_quality
 from qpbridge.pipeline.stages.registration import register_sections
+from qpbridge.pipeline.stages.review import check_segmentation, draw_galleries
+from qpbridge.pipeline.stages.statistics import analyse_survival, describe_patients
 from qpbridge.pipeline.stages.windows import find_tissue, narrow_windows
 from qpbridge.pipeline.state import Stage
 
 
 @dataclass(frozen=True)
 class Preset:
-    stages: tuple[Stage, ...]  # these follow the reading of sources and the finding of regions
+    measuring: tuple[Stage, ...]  # from regions to features
+    analysing: tuple[Stage, ...]  # from features to results
     feature_sets: tuple[str, ...]
 
 
@@ -22,14 +27,17 @@ PRESETS = {
     "mi2021": Preset(
         (
             find_tissue,
+            measure_quality,
             register_sections,
             narrow_windows,
+            carry_annotations,
             find_cells,
             classify_cells,
+            judge_quality,
             compute_features,
-            fit_model,
         ),
-        ("morphology", "populations", "ihc"),
+        (draw_galleries, check_segmentation, fit_model, describe_patients, analyse_survival),
+        ("populations", "clustering", "morphology", "texture", "ihc"),
     ),
 }
 

@@ -1,9 +1,12 @@
 """Runs the tasks that the cache lacks, in local processes, with a progress bar."""
 
+import tempfile
 from collections.abc import Hashable, Iterator, Mapping
 from concurrent.futures import as_completed
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import loky
@@ -86,6 +89,13 @@ class Runner:
         finally:
             for future in futures:
                 future.cancel()
+
+
+@contextmanager
+def scratch_runner(workers: int | None, also_read: Path | None = None) -> Iterator[Runner]:
+    """A runner that keeps nothing."""
+    with tempfile.TemporaryDirectory(prefix="qpbridge-") as scratch:
+        yield Runner(Cache(Path(scratch), also_read), workers)
 
 
 def _attempt(cache: Cache, task: partial[_Result], key: str) -> _Result | Failure:

@@ -1,33 +1,26 @@
 """What a run knows so far. Each stage takes a `State` and returns a fuller one."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import pandas as pd
-import shapely
 
-from qpanalysis.registration import Rigid
+from qpanalysis.registration import SectionGroups
+from qpanalysis.segmentation import Agreement, HeldOutAccuracy
+from qpanalysis.statistics import Survival
 from qpbridge.errors import InputError, suggestion
 from qpbridge.modelling.validation import Validation
-from qpbridge.pipeline.cache import Cache, Table
+from qpbridge.pipeline.cache import Stored, Table
 from qpbridge.pipeline.runner import Runner
+from qpbridge.pipeline.sections import Section
 from qpbridge.study.images import Image, stain_name
 from qpbridge.study.maps import TmaMap
+from qpbridge.study.outcome import Outcome
 from qpbridge.study.patients import Patients
 from qpbridge.study.settings import Study
 
-WHOLE_IMAGE = "root"  # as an object's ID
-Key = tuple[str, str]  # a section's image and label
 RegionKind = Literal["cores", "annotations", "images"]
-
-
-@dataclass(frozen=True)
-class Problem:
-    reason: str  # exclusions are counted by this
-    detail: str = ""
-    failed: bool = False  # something went wrong, as against a core that was simply empty
 
 
 @dataclass(frozen=True)
@@ -41,58 +34,24 @@ class Inventory:
 
 
 @dataclass(frozen=True)
-class Cells:
-    table: Table
-    classes: dict[str, int]  # counts; '' for cells with no class
-    detector: str
-    ours: bool  # made by this run, and so to be written back
+class Settled:
+    """What a run settled about its cells. A saved model holds new slides to the same."""
 
-    @classmethod
-    def stored(cls, cache: Cache, cells: pd.DataFrame, detector: str, *, ours: bool) -> Self:
-        counts = cells["classification"].fillna("").value_counts().sort_index()
-        return cls(cache.put(cells), counts.to_dict(), detector, ours)
+    detectors: dict[str, str] = field(default_factory=dict)  # by stain
+    classifiers: dict[str, dict[str, Any]] = field(default_factory=dict)  # of cells, by stain
+    class_names: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Alignment:
-    """How a section lies on the first of its region."""
+class Review:
+    """What a person can check the run by."""
 
-    transform: Rigid
-    passed: bool
-    scores: dict[str, float]
-
-
-@dataclass(frozen=True)
-class Section:
-    """One region on one image. Shapes are in that image's pixels."""
-
-    image: Image
-    label: str  # '' for a whole image
-    object_id: str | None = None
-    patient: str | None = None
-    place: tuple[int, int] | None = None  # a core's row and column
-    outline: shapely.Geometry = field(default_factory=shapely.Polygon)
-    window: shapely.Geometry = field(default_factory=shapely.Polygon)  # the part that is measured
-    cells: Cells | None = None
-    alignment: Alignment | None = None
-    registered_to: str | None = None  # an image
-    cell_values: tuple[Table, ...] = ()  # what the feature sets say of each cell, by `object_id`
-    drawings: tuple[Table, ...] = ()  # outlines that the feature sets drew, for display
-    problem: Problem | None = None
-
-    @property
-    def key(self) -> Key:
-        return self.image.name, self.label
-
-    @property
-    def region(self) -> str:
-        return f"{self.image.block}/{self.label}" if self.label else self.image.block
-
-    def is_in_frame_of(self, other: "Section") -> bool:
-        registered = (
-            self.alignment is not None and self.alignment.passed and self.registered_to == other.image.name
-        )
-        return self.key == other.key or registered
+    grids: dict[str, Stored] = field(default_factory=dict)  # pictures, by image
+    doubted_grids: list[str] = field(default_factory=list)
+    galleries: dict[str, Stored] = field(default_factory=dict)  # cells about the threshold, by marker
+    cell_accuracy: dict[str, HeldOutAccuracy] = field(default_factory=dict)  # by stain
+    segmentation: Agreement | None = None
+    groups: dict[str, SectionGroups] = field(default_factory=dict)  # those that were found, by block
 
 
 @dataclass(frozen=True)
@@ -101,6 +60,8 @@ class State:
     runner: Runner
     patients: Patients
     usual_sets: tuple[str, ...]  # the feature sets to compute where the study names none
+    trained: Settled | None = None  # when a saved model is being applied
+    settled: Settled = Settled()
     images: list[Image] = field(default_factory=list)
     unused_images: list[str] = field(default_factory=list)
     maps: dict[str, TmaMap] = field(default_factory=dict)
@@ -109,12 +70,21 @@ class State:
     grids: dict[str, pd.DataFrame] = field(default_factory=dict)  # the cores that this run found, by image
     sections: list[Section] = field(default_factory=list)
     notes: tuple[str, ...] = ()  # what a reader of the results should know
+    review: Review = Review()
     features: pd.DataFrame = field(default_factory=pd.DataFrame)  # indexed by region
     validation: Validation | None = None
+    predictions: tuple[Outcome, pd.DataFrame] | None = None  # to write back, indexed by region
+    survival: Survival | None = None
+    characteristics: pd.DataFrame = field(default_factory=pd.DataFrame)
+    inclusion: pd.DataFrame = field(default_factory=pd.DataFrame)  # included against excluded patients
 
     @property
     def usable(self) -> list[Section]:
         return [section for section in self.sections if section.problem is None]
+
+    @property
+    def reads_slides(self) -> bool:
+        return self.study.tissue.detect and any(image.slide for image in self.images)
 
     @property
     def reference_stain(self) -> str:
@@ -134,19 +104,11 @@ class State:
     def noting(self, *notes: str) -> Self:
         return replace(self, notes=(*self.notes, *notes))
 
+    def showing(self, **parts: Any) -> Self:
+        return replace(self, review=replace(self.review, **parts))
+
+    def settling(self, **parts: Any) -> Self:
+        return replace(self, settled=replace(self.settled, **parts))
+
 
 Stage = Callable[[State], State]
-
-
-def by_image(sections: Iterable[Section]) -> Mapping[Image, list[Section]]:
-    groups = defaultdict(list)
-    for section in sections:
-        groups[section.image].append(section)
-    return dict(groups)
-
-
-def by_region(sections: Iterable[Section]) -> Mapping[str, list[Section]]:
-    groups = defaultdict(list)
-    for section in sections:
-        groups[section.region].append(section)
-    return dict(groups)

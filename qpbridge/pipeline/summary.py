@@ -3,7 +3,7 @@
 from collections import Counter
 
 from qpbridge.errors import listing
-from qpbridge.modelling.verdict import verdict
+from qpbridge.modelling.verdict import survival_verdict, verdict
 from qpbridge.pipeline.accounting import flows, region_table
 from qpbridge.pipeline.state import State
 
@@ -22,7 +22,7 @@ def summary(state: State) -> list[str]:
             for why, members in flow.exclusions.items()
         ]
     if outcome := state.patients.outcome:
-        used = region_table(state).loc[lambda regions: regions["reason"].isna()].drop_duplicates("patient")
+        used = region_table(state).loc[lambda regions: regions["reason"].isna()].drop_duplicates("case")
         counts = listing(f"{count} {name}" for name, count in used["outcome"].value_counts().items())
         lines.append(f"Outcome {outcome.name}: {counts}; the positive class is {outcome.positive}")
     failures: dict[tuple[str, str, str], list[str]] = {}
@@ -33,7 +33,8 @@ def summary(state: State) -> list[str]:
             ).append(section.label)
     for (image, reason, detail), labels in failures.items():
         lines.append(f"FAILED {image} {listing(labels, 4)}".rstrip() + f": {reason}. {detail}")
-    return [*lines, *state.notes, *(verdict(state.validation) if state.validation else ())]
+    lines += [*state.notes, *(verdict(state.validation) if state.validation else ())]
+    return [*lines, *(survival_verdict(state.survival) if state.survival else ())]
 
 
 def has_failures(state: State) -> bool:

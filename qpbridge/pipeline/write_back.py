@@ -6,11 +6,14 @@ from pathlib import Path
 import pandas as pd
 
 from qpbridge.objects.table import OUR_PREFIX, join_tables
-from qpbridge.pipeline.state import WHOLE_IMAGE, Section, State, by_image
+from qpbridge.pipeline.sections import WHOLE_IMAGE, Section, by_image
+from qpbridge.pipeline.state import State
+from qpbridge.qupath.install import find_installation
 from qpbridge.qupath.results import Changes, write_results
+from qpbridge.qupath.writing import apply_results
 
 
-def results_folders(state: State) -> dict[Path, Path]:
+def _results_folders(state: State) -> dict[Path, Path]:
     """For each project, where its results go within the folder of outputs."""
     projects = list(dict.fromkeys(image.entry.project for image in state.images if image.entry))
     if len(projects) == 1:
@@ -19,8 +22,25 @@ def results_folders(state: State) -> dict[Path, Path]:
 
 
 def write_changes(state: State, folder: Path) -> None:
-    for project, subfolder in results_folders(state).items():
+    for project, subfolder in _results_folders(state).items():
         write_results(folder / subfolder, _changes(state, project))
+
+
+def apply_changes(state: State, folder: Path, *, now: bool) -> list[str]:
+    """Put what `write_changes` wrote into the projects if we may and can, and say where it is."""
+    said = []
+    for project, subfolder in _results_folders(state).items():
+        if now and find_installation():
+            apply_results(project, folder / subfolder)
+            said.append(
+                f"The results are in {project}. "
+                "If QuPath has it open, use File > Reload data, and do not save first."
+            )
+        else:
+            said.append(
+                f"To see the results in QuPath, run its script import_results.groovy on {folder / subfolder}."
+            )
+    return said
 
 
 def _changes(state: State, project: Path) -> Iterator[Changes]:
@@ -45,21 +65,21 @@ def _changes(state: State, project: Path) -> Iterator[Changes]:
 
 def _measurements(state: State, sections: list[Section]) -> pd.DataFrame:
     """A row for every region, so that a value that no longer holds is cleared."""
-    regions = [section.region for section in sections]
-    values = pd.DataFrame(
-        [section.alignment.scores if section.alignment else {} for section in sections], regions
-    )
-    if validation := state.validation:
-        outcome, predictions = validation.outcome, validation.predictions
-        name = f"{outcome.name} {outcome.positive}"
-        values[f"{name}, probability"] = predictions["probability"]
-        values[f"{name}, predicted"] = predictions["predicted"] == outcome.positive
-        values[f"{name}, patient's probability"] = predictions["patient_probability"]
-        values[f"{name}, patient predicted"] = predictions["patient_predicted"] == outcome.positive
-    values = values.select_dtypes(exclude="str").astype(float).add_prefix(OUR_PREFIX)
-    return values.set_axis([section.object_id for section in sections])
+    values = pd.DataFrame([section.values for section in sections], [s.region for s in sections], dtype=float)
+    if state.region_kind == "cores":
+        values["measured"] = [section.problem is None for section in sections]
+    if state.predictions:
+        outcome, table = state.predictions
+        for column in table.filter(regex="probability$|predicted$"):
+            numbers = (
+                table[column].map({outcome.positive: 1, outcome.negative: 0})
+                if "predicted" in column
+                else table[column]
+            )
+            values[f"{outcome.name} {outcome.positive}, {column.replace('_', ' ')}"] = numbers
+    return values.astype(float).add_prefix(OUR_PREFIX).set_axis([section.object_id for section in sections])
 
 
 def _cell_values(section: Section) -> pd.DataFrame:
-    tables = [table.load().set_index("object_id") for table in section.cell_values]
-    return pd.concat(tables, axis=1).add_prefix(OUR_PREFIX)
+    values = pd.concat([table.load().set_index("object_id") for table in section.cell_values], axis=1)
+    return values.rename(columns=lambda name: name if name == "classification" else OUR_PREFIX + name)

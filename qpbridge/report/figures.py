@@ -6,18 +6,24 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
+import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
-from qpanalysis.models import mean_roc
+from qpanalysis.models import calibration_curve, mean_roc
+from qpanalysis.registration import SectionGroups
+from qpanalysis.statistics import Survival
 from qpbridge.modelling.validation import Validation
+from qpbridge.modelling.verdict import auc_text
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#777777"  # distinct for colour-blind readers
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "qpbridge",
     "text.parse_math": False,
+    "axes.prop_cycle": cycler(color=[BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000"]),
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
@@ -39,11 +45,72 @@ def svg(axes: Axes) -> Markup:
 
 
 def roc_figure(validation: Validation) -> Markup:
-    low, high = validation.metrics["auc_ci"]
-    label = f"AUC {validation.metrics['auc']:.2f} (95% interval {low:.2f} to {high:.2f})"
+    label = auc_text(validation.metrics)
     with drawing() as axes:
         axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="Chance")
         axes.plot(*mean_roc(validation.scores), color=BLUE, linewidth=2, label=label, clip_on=False)
         axes.set(xlim=(0, 1), ylim=(0, 1), aspect="equal", xlabel="1 − specificity", ylabel="Sensitivity")
         axes.legend(loc="lower right", frameon=False, reverse=True)
+        return svg(axes)
+
+
+def calibration_figure(validation: Validation) -> Markup:
+    curve = calibration_curve(validation.scores)
+    with drawing() as axes:
+        axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
+        axes.plot(curve["predicted"], curve["observed"], "o-", color=BLUE, clip_on=False)
+        axes.set(
+            xlim=(0, 1), ylim=(0, 1), aspect="equal", xlabel="Predicted probability", ylabel="Observed share"
+        )
+        return svg(axes)
+
+
+def survival_figure(survival: Survival) -> Markup:
+    """Kaplan-Meier curves with their bands, and the numbers at risk beneath."""
+    unit = survival.summary["unit"]
+    with drawing(7.5, 4.2 + 0.2 * len(survival.curves)) as axes:
+        colours: list[Any] = []
+        for name, curve in survival.curves.items():
+            time, level = np.r_[0, curve["time"]], np.r_[1, curve["survival"]]
+            # A label that starts with an underscore would be left out of the legend.
+            [line] = axes.step(time, level, where="post", label=f" {name}")
+            colours.append(line.get_color())
+            band = curve["time"], curve["low"], curve["high"]
+            axes.fill_between(*band, step="post", color=colours[-1], alpha=0.12, linewidth=0)
+            censored = curve[curve["censored"] > 0]
+            axes.plot(censored["time"], censored["survival"], "|", color=colours[-1])
+        axes.set(
+            xlim=(0, None),
+            ylim=(0, 1.02),
+            xlabel=f"Time, {unit}" if unit else "Time",
+            ylabel="Share with no event",
+        )
+        axes.legend(loc="lower left", frameon=False)
+        ticks = [float(tick) for tick in axes.get_xticks() if tick <= axes.get_xlim()[1]]
+        rows = [("At risk", [""] * len(ticks), "black")]
+        rows += [
+            (n[:24], [*map(str, at)], c)
+            for (n, at), c in zip(survival.at_risk(ticks).items(), colours, strict=True)
+        ]
+        for number, (name, counts, colour) in enumerate(rows):
+            below: Any = {
+                "xycoords": ("data", "axes fraction"),
+                "textcoords": "offset points",
+                "color": colour,
+            }
+            axes.annotate(name, (0, 0), (-22, -46 - 14 * number), ha="right", **below)
+            for tick, count in zip(ticks, counts, strict=True):
+                axes.annotate(count, (tick, 0), (0, -46 - 14 * number), ha="center", **below)
+        return svg(axes)
+
+
+def groups_figure(found: SectionGroups) -> Markup:
+    with drawing(4.6, 3.4) as axes:
+        for group in found.groups:
+            places = found.embedding.loc[group]
+            axes.plot(places["x"], places["y"], "o")
+            for name, place in places.iterrows():
+                axes.annotate(str(name), (place["x"], place["y"]), (4, 4), textcoords="offset points")
+        axes.set(xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")
+        axes.margins(0.15)
         return svg(axes)

@@ -1,99 +1,70 @@
 """The parts of the report that only a whole study has."""
 
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from matplotlib import colormaps, colors
 
-from qpbridge.pipeline.accounting import flows, region_table, section_table
-from qpbridge.pipeline.state import State, by_region
+from qpbridge.modelling.dataset import family_of
+from qpbridge.pipeline.accounting import flows, section_table
+from qpbridge.pipeline.sections import Alignment, Section
+from qpbridge.pipeline.state import State
+from qpbridge.report.core_maps import SCALE, outcome_maps, variation_maps
 from qpbridge.report.page import write_report
 
-_PITCH = 46
-
-
-@dataclass(frozen=True)
-class _Spot:
-    x: float
-    y: float
-    label: str
-    kind: str  # a CSS class
-    colour: str | None
-    dark: bool
-    wrong: bool
-    tooltip: str
+_MOST_PICTURES = 12  # of one kind; the rest are in files
 
 
 def write_study_report(state: State, path: Path) -> None:
-    sections = section_table(state)
+    sections, review = section_table(state), state.review
+    lost = (sections["status"] != "measured") & sections["patient"].notna() | (sections["status"] == "failed")
+    grids = sorted(review.grids, key=lambda name: name not in review.doubted_grids)
     write_report(
         path,
         state.study.name,
         validation=state.validation,
+        survival=state.survival,
+        state=state,
         simulated=state.study.simulated,
         notes=state.notes,
         flows=flows(state),
-        unused_images=state.unused_images,
-        core_maps=_core_maps(state) if state.region_kind == "cores" else {},
-        scale=[_colour(share) for share in np.linspace(0, 1, 9)],
+        outcome_maps=outcome_maps(state),
+        variation_maps=variation_maps(state),
+        scale=SCALE,
+        grids={name: review.grids[name] for name in grids[:_MOST_PICTURES]},
         stains=_by_stain(sections),
-        problems=sections[
-            (sections["status"] != "measured") & sections["patient"].notna()
-            | (sections["status"] == "failed")
-        ].fillna({"detail": "", "patient": ""}),
-        feature_counts=state.features.columns.str.partition(".")
-        .get_level_values(0)
-        .value_counts(sort=False)
-        .to_dict()
-        if state.features.size
-        else {},
+        pairs=_pairs(state),
+        overlays=_worst_pairs(state),
+        problems=sections[lost].fillna({"detail": "", "patient": ""}),
+        pictured=[s for s in state.sections if s.problem and s.problem.picture][:_MOST_PICTURES],
+        feature_counts=Counter(map(family_of, state.features)),
     )
 
 
 def _by_stain(sections: pd.DataFrame) -> pd.DataFrame:
-    measured = sections[sections["status"] == "measured"].groupby("stain", sort=False)
-    return measured.agg(sections=("region", "size"), cells=("cells", "sum"), area_mm2=("area_mm2", "sum"))
+    measured = sections[sections["status"] == "measured"]
+    stains = measured.reindex(columns=["stain", "cells", "area_mm2", "percent_positive", "h_score"])
+    by_stain = stains.groupby("stain", sort=False)
+    totals = by_stain[["cells", "area_mm2"]].sum(min_count=1).assign(sections=by_stain.size())
+    return totals.join(by_stain[["percent_positive", "h_score"]].median())
 
 
-def _core_maps(state: State) -> dict[str, list[_Spot]]:
-    regions, maps = region_table(state), defaultdict(list)
-    predictions = state.validation.predictions if state.validation else pd.DataFrame()
-    for name, sections in by_region(state.sections).items():
-        if (place := next((section.place for section in sections if section.place), None)) is None:
-            continue
-        region, colour, dark, wrong = regions.loc[name], None, False, False
-        lines = [name, *([f"Patient {region['patient']}"] if pd.notna(region["patient"]) else [])]
-        if name in predictions.index:
-            row = predictions.loc[name]
-            colour, dark, wrong = (
-                _colour(row["probability"]),
-                abs(row["probability"] - 0.5) > 0.3,
-                row["predicted"] != row["outcome"],
-            )
-            lines += [
-                f"Outcome: {row['outcome']}",
-                f"Predicted: {row['predicted']} (probability {row['probability']:.2f})",
-            ]
-        elif pd.notna(region["reason"]):
-            lines.append(f"Left out: {region['reason']}")
-        kind = (
-            "failed"
-            if region["failed"]
-            else "absent"
-            if not region["measured"]
-            else "unused"
-            if pd.notna(region["reason"])
-            else "measured"
-        )
-        y, x = (np.array(place) + 0.5) * _PITCH
-        maps[region["block"]].append(
-            _Spot(x, y, region["label"], kind, colour, dark, wrong, "\n".join(lines))
-        )
-    return maps
+def _pairs(state: State) -> pd.DataFrame:
+    rows = [
+        {"moving": section.image.name, "fixed": fixed, "passed": one.passed, **one.scores}
+        for section in state.sections
+        for fixed, one in section.alignments.items()
+    ]
+    pairs = pd.DataFrame(rows, columns=["moving", "fixed", "passed", "dice", "error_um"])
+    by_slides = pairs.groupby(["moving", "fixed"], sort=False)
+    medians = pairs[pairs["passed"].astype(bool)].groupby(["moving", "fixed"])[["dice", "error_um"]].median()
+    return by_slides["passed"].agg(["size", "sum"]).join(medians).reset_index()
 
 
-def _colour(probability: float) -> str:
-    return colors.to_hex(colormaps["RdBu_r"](0.1 + 0.8 * probability))
+def _worst_pairs(state: State) -> list[tuple[Section, Alignment]]:
+    """Some that failed, then the passed ones with the largest errors."""
+    pairs = [
+        (section, one) for section in state.sections for one in section.alignments.values() if one.overlay
+    ]
+    passed = sorted((pair for pair in pairs if pair[1].passed), key=lambda pair: -pair[1].scores["error_px"])
+    return [*[pair for pair in pairs if not pair[1].passed][: _MOST_PICTURES - 4], *passed[:4]]

@@ -2,63 +2,77 @@
 
 import operator
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import pandas as pd
 
 from qpbridge.errors import InputError, listing, suggestion
 from qpbridge.study.settings import ClinicalSettings, FilterSettings
-from qpbridge.tables import clean, column, numbers, parse_numbers, read_table
+from qpbridge.study.values import holds_numbers, is_among, known, levels, spelling
+from qpbridge.tables import clean, column, numbers, read_table
 
 _COMPARISONS = {"above": operator.gt, "at_least": operator.ge, "below": operator.lt, "at_most": operator.le}
 
 
+class _Cases(NamedTuple):
+    table: pd.DataFrame
+    patients: pd.Series  # by case, in the order of the table's rows
+    of_specimens: bool
+
+
 class Clinical:
-    """Only the columns that a study names are ever taken from the tables."""
+    """A case is what the IDs on the slides name: a patient or, if some table lists them, a specimen.
+
+    Only the columns that a study names are ever taken from the tables.
+    """
 
     def __init__(self, sources: Sequence[ClinicalSettings]) -> None:
-        self._tables = [_read_patients(source) for source in sources]
-        self.patients = pd.Index(sorted({p for ids, _ in self._tables for p in ids}), dtype="str")
+        self._tables = [_read_cases(source) for source in sources]
+        self.of_specimens = any(cases.of_specimens for cases in self._tables)
+        listed = [cases.patients for cases in self._tables if cases.of_specimens == self.of_specimens]
+        self.patient_of = self._agreed(pd.concat([pd.Series(dtype="str"), *listed]), "the patient")
+        self.cases = self.patient_of.index.astype("str")
+
+    def has(self, name: str) -> bool:
+        return any(_has(cases.table, name) for cases in self._tables)
 
     def column(self, name: str, *, numeric: bool = False, blanking: Iterable[str] = ()) -> pd.Series:
-        """Each patient's value, from whichever tables have the column. Values in `blanking` are missing."""
-        found = []
-        for ids, table in self._tables:
-            if clean(name).casefold() in table.columns.str.casefold():
-                values = column(table, name)
-                values = values.mask(is_among(values, blanking))
-                found.append((numbers(values) if numeric else values).set_axis(ids).dropna())
-        if not found:
-            files = listing(table.attrs["path"] for _, table in self._tables)
-            headings = [heading for _, table in self._tables for heading in table.columns]
+        """Each case's value, from whichever tables have the column. Values in `blanking` are missing."""
+        if not self.has(name):
+            files = listing(cases.table.attrs["path"] for cases in self._tables) or "the study"
+            headings = [heading for cases in self._tables for heading in cases.table.columns]
             raise InputError(f"There is no column '{name}' in {files}. {suggestion(name, headings)}")
-        values = pd.concat(found)
+        found = []
+        for table, patients, of_specimens in (cases for cases in self._tables if _has(cases.table, name)):
+            values = column(table, name)
+            values = values.mask(is_among(values, blanking))
+            values = (numbers(known(values)) if numeric else values).set_axis(patients.index)
+            found.append((values if of_specimens else self.patient_of.map(values)).dropna())
+        return self._agreed(pd.concat(found), f"'{name}'").reindex(self.cases).rename(name)
+
+    def typed(self, name: str) -> pd.Series:
+        """The column as numbers if it holds them, else as levels."""
+        texts = known(self.column(name).astype("str"))
+        return self.column(name, numeric=True) if holds_numbers(texts) else levels(texts)
+
+    @staticmethod
+    def _agreed(values: pd.Series, what: str) -> pd.Series:
         if len(differing := spelling(values.astype("str")).groupby(level=0).nunique().loc[lambda n: n > 1]):
             raise InputError(
-                f"The clinical tables disagree on '{name}' for patients {listing(differing.index)}. "
+                f"The clinical tables disagree on {what} for patients {listing(differing.index)}. "
                 "Correct them, or rename the column in one table."
             )
-        return values.groupby(level=0).first().reindex(self.patients)
+        return values.groupby(level=0).first()
 
 
-def spelling(texts: pd.Series) -> pd.Series:
-    """One spelling for values that mean the same: `Yes` and `yes`, or `1` and `1.0`."""
-    number = parse_numbers(texts)
-    return (
-        texts.map(clean, na_action="ignore")
-        .astype("str")
-        .str.casefold()
-        .mask(number.notna(), number.astype("str"))
-    )
-
-
-def is_among(texts: pd.Series, values: Iterable[str]) -> pd.Series:
-    return spelling(texts).isin(spelling(pd.Series(list(values), dtype="str")))
+def _has(table: pd.DataFrame, name: str) -> bool:
+    return clean(name).casefold() in table.columns.str.casefold()
 
 
 def filtered_out(clinical: Clinical, rule: FilterSettings) -> pd.Series:
     """Why each patient fails the filter; missing for those who pass."""
     texts = clinical.column(rule.column)
-    reasons = pd.Series(None, clinical.patients, "str")
+    reasons = pd.Series(None, clinical.cases, "str")
     for value in [*(rule.one_of or ()), *(rule.none_of or ())]:
         if not is_among(texts, [value]).any():
             raise InputError(
@@ -93,14 +107,21 @@ def _skeleton(ids: pd.Series) -> pd.Series:
     return unpadded.str.replace(r"[\s_./-]", "", regex=True)
 
 
-def _read_patients(source: ClinicalSettings) -> tuple[pd.Series, pd.DataFrame]:
+def _read_cases(source: ClinicalSettings) -> _Cases:
     table = read_table(source.file, source.sheet)
     table = table[column(table, source.patient).notna()]
-    ids = column(table, source.patient).map(clean)
+    patients = column(table, source.patient).map(clean)
+    if source.specimen is None:
+        kind, ids, remedy = "patient", patients, "Keep one row for each patient, or name a `specimen` column."
+    else:
+        kind, ids = "specimen", column(table, source.specimen).map(clean, na_action="ignore")
+        remedy = "Give each specimen one row, and an ID that no other patient's specimen has."
+        if ids.isna().any():
+            raise InputError(f"{source.file}: row {ids.isna().idxmax()} has no specimen. {remedy}")
     if len(repeated := ids[ids.duplicated(keep=False)]):
         rows = listing(repeated.index[repeated == repeated.iloc[0]])
         raise InputError(
-            f"{source.file}: patient {repeated.iloc[0]} is in rows {rows} (duplicate patients: "
-            f"{listing(repeated.unique())}). Keep one row for each patient."
+            f"{source.file}: {kind} {repeated.iloc[0]} is in rows {rows} (duplicate {kind}s: "
+            f"{listing(repeated.unique())}). {remedy}"
         )
-    return ids, table
+    return _Cases(table, patients.set_axis(ids), source.specimen is not None)

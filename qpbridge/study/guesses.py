@@ -20,6 +20,11 @@ _STAIN = re.compile(
 )
 _RESCAN = re.compile(r"(?<![a-z\d])(rescan\d*|scan\d+)(?![a-z\d])", re.IGNORECASE)
 _FEWEST_CORES = 6
+_COMPARTMENTS = {
+    "membrane": r"her-?2.*|pd-?l?1|cd(3|4|8|20|44|45|138)[ab]?|e-?cad.*|egfr",
+    "cytoplasm": r"(pan-?)?ck.*|cd(68|163)|vimentin|a?-?sma",
+    "cell": r"p16",
+}
 
 
 def describe(image: Image, patients: Sequence[str]) -> dict[str, object]:
@@ -68,6 +73,11 @@ def core_diameter_px(image: Image) -> float | None:
         if grid.present.sum() >= _FEWEST_CORES and (size is None or 100 < grid.diameter * size[0] < 4000):
             return grid.diameter if size or max(slide.width, slide.height) > 4000 else None
     return None
+
+
+def compartment(marker: str) -> str:
+    """Where a well-known marker's DAB lies."""
+    return next((name for name, known in _COMPARTMENTS.items() if heading([marker], known)), "nucleus")
 
 
 def heading(headings: Iterable[str], pattern: str) -> str | None:

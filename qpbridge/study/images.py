@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 
@@ -48,6 +49,10 @@ class Image:
     @property
     def is_ihc(self) -> bool:
         return self.stain not in ("", HE)
+
+    @property
+    def kind(self) -> Literal["he", "hdab"]:
+        return "hdab" if self.is_ihc else "he"
 
     def slide_file(self) -> SlideFile:
         if self.slide is None:

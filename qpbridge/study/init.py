@@ -12,11 +12,10 @@ import pandas as pd
 from qpbridge.errors import InputError, listing
 from qpbridge.study import guesses
 from qpbridge.study.images import Image, find_images, recorded_pixel_size
-from qpbridge.study.settings import FilterSettings, OutcomeSettings
-from qpbridge.tables import column, read_grid, read_table, write_csv
+from qpbridge.study.settings import FilterSettings, OutcomeSettings, SurvivalSettings
+from qpbridge.tables import TABLE_SUFFIXES, column, read_grid, read_table, write_csv
 
 _CORE = r"(tma[ ._]?)?core([ ._]?(label|name|id))?|label|position"
-_TABLES = (".csv", ".tsv", ".txt", ".gz", ".xlsx")
 
 
 def init_study(
@@ -30,10 +29,13 @@ def init_study(
     pixel_size_um: float | None = None,
     outcome: OutcomeSettings | None = None,
     filters: Sequence[FilterSettings] = (),
+    survival: SurvivalSettings | None = None,
+    characteristics: Sequence[str] = (),
     sheet: str | None = None,
+    layout: dict[str, Any] | None = None,
     simulated: bool = False,
 ) -> list[Path]:
-    """Returns the files that it wrote. It overwrites none."""
+    """Returns the files that it wrote. It overwrites none. `layout` holds what is known of a cell table."""
     image_table = out.with_name("images.csv" if out.stem == "study" else f"{out.stem}-images.csv")
     if existing := [path for path in (out, image_table) if path.exists()]:
         raise InputError(
@@ -49,8 +51,9 @@ def init_study(
         column(pd.DataFrame(columns=list(dict.fromkeys(values["columns"]))), outcome.column)
 
     rows = None
-    if sources[0].suffix.lower() in _TABLES:
-        values["cell_table"] = _cell_table(read_table(sources[0]))
+    if _is_cell_table(sources[0]):
+        headings = read_table(sources[0]).columns
+        values |= {"cell_table": _cell_table(headings) | (layout or {}), "cell_columns": list(headings)}
     else:
         images = find_images(sources)
         patients = sorted({p for path, table in tables.items() for p in table[id_columns[path]].dropna()})
@@ -75,6 +78,9 @@ def init_study(
         pixel_size_um=pixel_size_um,
         outcome=outcome and outcome.model_dump(exclude_defaults=True),
         filters=[rule.model_dump(exclude_defaults=True) for rule in filters],
+        survival=survival and survival.model_dump(exclude_defaults=True),
+        characteristics=list(characteristics),
+        compartment=guesses.compartment,
         sheet=sheet,
         simulated=simulated,
         **values,
@@ -116,16 +122,19 @@ def _map(path: Path, blocks: list[str]) -> dict[str, object]:
     return settings | {"block": (named or blocks)[-1]}
 
 
-def _cell_table(table: pd.DataFrame) -> dict[str, Any]:
-    patient = guesses.heading(table, guesses.PATIENT)
+def _is_cell_table(path: Path) -> bool:
+    return Path(path.name.lower().removesuffix(".gz")).suffix in TABLE_SUFFIXES
+
+
+def _cell_table(headings: pd.Index) -> dict[str, Any]:
+    patient = guesses.heading(headings, guesses.PATIENT)
     return {
-        "columns": list(table.columns),
-        "region": guesses.heading(table, r"(region|image|field|core|roi|sample)([ _.]?(id|name))?")
+        "region": guesses.heading(headings, r"(region|image|field|core|roi|sample)([ _.]?(id|name))?")
         or patient,
         "patient": patient,
-        "x": guesses.heading(table, r"(.*[ _.])?x([ _.].*)?"),
-        "y": guesses.heading(table, r"(.*[ _.])?y([ _.].*)?"),
-        "classification": guesses.heading(table, r"class(ification)?|phenotype|cell[ _.]?type"),
+        "x": guesses.heading(headings, r"(.*[ _.])?x([ _.].*)?"),
+        "y": guesses.heading(headings, r"(.*[ _.])?y([ _.].*)?"),
+        "classification": guesses.heading(headings, r"class(ification)?|phenotype|cell[ _.]?type"),
     }
 
 

@@ -1,67 +1,79 @@
 """A two-class outcome, derived from one column."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from qpbridge.errors import InputError, listing, suggestion
-from qpbridge.study.clinical import is_among, spelling
 from qpbridge.study.settings import OutcomeSettings
+from qpbridge.study.values import is_among, known, levels, spelling
 
 _PLAINLY_POSITIVE = [("0.0", "1.0"), ("no", "yes"), ("false", "true"), ("low", "high")]
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """All that it takes to give new patients the same classes."""
+
     name: str
     negative: str
     positive: str
+    levels: dict[str, list[str]]  # each class's values, for a column of text
+    cuts: tuple[float, float] | None  # for numbers: `low` is the first or less, `high` the second or more
+    leave_out: list[str]
     rule: str  # in words
 
+    def classes(self, values: pd.Series) -> pd.Series:
+        """Missing where the value is unknown, or lies between the cuts."""
+        if self.cuts:
+            members = {"low": values <= self.cuts[0], "high": values >= self.cuts[1]}
+        else:
+            members = _members(values, self.levels, self.name)
+        classes = np.select([*members.values()], [*members], None)  # type: ignore[call-overload]
+        return pd.Series(classes, values.index, "str")
 
-def derive_outcome(values: pd.Series, settings: OutcomeSettings) -> tuple[Outcome, pd.Series]:
-    """The outcome and each value's class, which is missing where the value is, or lies between quantiles.
 
-    `values` are numbers for a threshold or quantiles, and text otherwise.
-    """
+def derive_outcome(values: pd.Series, settings: OutcomeSettings) -> Outcome:
+    """`values` are numbers for a threshold or quantiles, and text otherwise."""
+    groups, cuts = {}, None
     if settings.threshold is not None:
-        members = {"low": values < settings.threshold, "high": values >= settings.threshold}
+        cuts = math.nextafter(settings.threshold, -math.inf), settings.threshold
         rule = f"high is {settings.threshold:g} or more"
     elif settings.quantiles:
         low, high = values.quantile(list(settings.quantiles))
-        above = values > high if high == low else values >= high
-        members = {"low": values <= low, "high": above}
+        cuts = low, high if high > low else math.nextafter(low, math.inf)
         rule = f"low is {low:.6g} or less; high is " + (f"{high:.6g} or more" if high > low else "the rest")
     else:
-        levels = settings.levels or {first: [first] for first in values.groupby(spelling(values)).first()}
-        members = _members(values, levels, settings.column)
+        groups = settings.levels or {one: [one] for one in sorted(levels(known(values)).dropna().unique())}
         rule = "; ".join(f"{name} is {listing(texts, 20)}" for name, texts in (settings.levels or {}).items())
-    if len(used := [name for name, flags in members.items() if flags.any()]) < 2:
+    outcome = Outcome(settings.column, "", "", groups, cuts, settings.leave_out, rule)
+    if len(used := list(outcome.classes(values).dropna().unique())) < 2:
         raise InputError(
             f"The outcome '{settings.column}' has {f'one class only, {used[0]}' if used else 'no values'}. "
             "A model needs patients of two classes: check the column, its levels and the filters."
         )
-    positive = _positive_class(list(members), settings)
-    negative = next(name for name in members if name != positive)
-    classes = np.select([members[positive], members[negative]], [positive, negative], None)  # type: ignore[call-overload]
-    return Outcome(settings.column, negative, positive, rule), pd.Series(classes, values.index, "str")
+    used.remove(positive := _positive_class(used, settings))
+    return replace(outcome, negative=used[0], positive=positive)
 
 
-def _members(values: pd.Series, levels: dict[str, list[str]], column: str) -> dict[str, pd.Series]:
-    if len(levels) > 2:
+def _members(values: pd.Series, groups: dict[str, list[str]], column: str) -> dict[str, pd.Series]:
+    if len(groups) > 2:
         raise InputError(
-            f"The outcome '{column}' has {len(levels)} values: {listing(levels)}. Make two classes of them, "
-            "with `levels`, `threshold` or `quantiles` under [outcome] in a study file."
+            f"The outcome '{column}' has {len(groups)} values: {listing(groups)}. Make two classes of them, "
+            "with `levels`, `threshold` or `quantiles` in a study, "
+            "or with --positive, --negative or --threshold."
         )
-    members = {name: is_among(values, texts) for name, texts in levels.items()}
+    members = {name: is_among(values, texts) for name, texts in groups.items()}
     counts = sum(members.values(), pd.Series(0, values.index))
     if len(twice := values[counts > 1]):
         raise InputError(f"The outcome's levels put '{twice.iloc[0]}' in both classes. Keep it in one.")
-    if len(unmapped := values[values.notna() & (counts == 0)]):
+    if len(unmapped := values[known(values).notna() & (counts == 0)]):
         raise InputError(
             f"The outcome '{column}' has values that its levels lack: {listing(unmapped.unique())} (first in "
-            f"patient {unmapped.index[0]}). Add each to a class under `levels`, or to `leave_out`."
+            f"{values.index.name or 'patient'} {unmapped.index[0]}). "
+            "Add each to a class under `levels`, or to `leave_out`."
         )
     return members
 

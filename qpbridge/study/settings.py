@@ -30,6 +30,7 @@ File = Annotated[Path, AfterValidator(_beside_study)]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Detector = Literal["stardist", "watershed"]
 
 
 class Settings(BaseModel):
@@ -64,6 +65,13 @@ class RegionSettings(Settings):
     kind: Literal["cores", "annotations", "images"] | None = None
     include: Texts = []
     ignore: Texts = ["Ignore*"]
+    bands_um: dict[Annotated[str, Field(pattern="^[A-Za-z0-9]+$")], tuple[float, float]] = {}
+
+    @model_validator(mode="after")
+    def _bands_run_outwards(self) -> Self:
+        if any(start >= end for start, end in self.bands_um.values()):
+            raise ValueError("give each band's lesser distance first; distances inside the edge are negative")
+        return self
 
 
 class TissueSettings(Settings):
@@ -72,20 +80,54 @@ class TissueSettings(Settings):
 
 
 class CellSettings(Settings):
-    detector: Literal["watershed", "stardist"] = "watershed"
+    detector: Detector | None = None
     model: File | None = None
+    model_pixel_size_um: Positive = 0.5
     classifier: str | None = None
+    learn: Texts = []
     classes: dict[str, Texts] = {}
+    check: str | None = None
     allow_mixed_detectors: bool = False
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.learn and (self.classifier or len(set(self.learn)) < 2):
+            raise ValueError("`learn` takes two or more classes, and cannot go with a saved `classifier`")
+        return self
 
 
 class MarkerSettings(Settings):
-    threshold: Positive = 0.2
+    compartment: Literal["nucleus", "cytoplasm", "membrane", "cell"] = "nucleus"
+    threshold: Annotated[list[Positive], BeforeValidator(_listed)] = [0.2, 0.4, 0.6]
+    detector: Detector | None = None
+    classifier: str | None = None
+    learn: bool = False
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(self.threshold) not in (1, 3) or self.threshold != sorted(set(self.threshold)):
+            raise ValueError("give one `threshold`, or three in rising order for an H-score")
+        if self.learn and self.classifier:
+            raise ValueError("give `learn` or a saved `classifier`, not both")
+        return self
+
+
+class QualitySettings(Settings):
+    check: bool = True
+    most_lost_share: Share = 0.75
+    most_folded_share: Share = 0.15
+    most_blurred_share: Share = 0.5
+    fewest_cells: Annotated[int, Field(ge=0)] | None = None
+    most_area_cv: Positive | None = None
+    every_section: bool = False
 
 
 class RegistrationSettings(Settings):
     reference: str | None = None
-    min_dice: Share = 0.8
+    method: Literal["nonrigid", "affine", "rigid", "mi2021"] = "nonrigid"
+    groups: list[Texts] | dict[str, list[Texts]] | None = None
+    least_dice: Share = 0.6
+    most_error_um: Positive = 10.0
 
 
 class FeatureSettings(Settings):
@@ -100,6 +142,7 @@ class FeatureSettings(Settings):
 class ClinicalSettings(Settings):
     file: File
     patient: str
+    specimen: str | None = None
     sheet: str | None = None
 
 
@@ -136,15 +179,59 @@ class OutcomeSettings(Settings):
             raise ValueError("give the lower of the `quantiles` first")
         return self
 
+    @property
+    def is_numeric(self) -> bool:
+        return self.threshold is not None or self.quantiles is not None
+
 
 class ModelSettings(Settings):
     cohorts: Texts | None = None
-    feature_count: Annotated[int, Field(ge=1)] = 10
+    external: Texts = []
+    families: Texts | None = None
+    strategy: Literal["I", "II", "III", "IV", "V"] | None = None
+    predictors: Texts = []
+    allow_predictors: Texts = []
+    compare: bool = True
+    selector: str = "mrmr"
+    classifier: Texts = ["svm_rbf"]
+    settings: dict[str, Annotated[list[float], BeforeValidator(_listed)]] = {}
+    feature_count: Annotated[list[Annotated[int, Field(ge=1)]], BeforeValidator(_listed)] | None = None
+    scheme: Literal["folds", "leave_one_out", "sites", "fixed"] = "folds"
+    site: str | None = None
+    assignment: str | None = None
+    batches: Texts = []
+    shuffle_within_batches: bool = True
     folds: Annotated[int, Field(ge=2)] = 5
     repeats: Annotated[int, Field(ge=1, le=1000)] = 10
     permutations: Annotated[int, Field(ge=0, le=100_000)] = 199
     split: Literal["patient", "row"] = "patient"
     seed: Annotated[int, Field(ge=0)] = 0
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.scheme == "sites" and not self.site:
+            raise ValueError('the scheme "sites" needs `site`, the column that names them')
+        if (self.scheme == "fixed") != (self.assignment is not None):
+            raise ValueError('the scheme "fixed" and the column `assignment` go together')
+        if self.strategy and self.families:
+            raise ValueError("give `strategy` or `families`, not both")
+        return self
+
+    @property
+    def design_columns(self) -> list[str]:
+        return [*dict.fromkeys(filter(None, [*self.batches, self.site, self.assignment]))]
+
+
+class SurvivalSettings(Settings):
+    time: str
+    event: str
+    follow_up: str | None = None
+    events: Texts = []
+    censored: Texts = []
+    adjust: Texts = []
+    unit: Literal["days", "weeks", "months", "years"] | None = None
+    horizon_years: Positive | None = None
+    allow_missing_times: bool = False
 
 
 class Study(Settings):
@@ -163,19 +250,38 @@ class Study(Settings):
     tissue: TissueSettings = TissueSettings()
     cells: CellSettings = CellSettings()
     markers: dict[str, MarkerSettings] = {}
+    quality: QualitySettings = QualitySettings()
     registration: RegistrationSettings = RegistrationSettings()
     features: FeatureSettings = FeatureSettings()
     clinical: Annotated[list[ClinicalSettings], BeforeValidator(_listed)] = []
     filter: Annotated[list[FilterSettings], BeforeValidator(_listed)] = []
     outcome: OutcomeSettings | None = None
     model: ModelSettings = ModelSettings()
+    survival: SurvivalSettings | None = None
+    characteristics: Texts = []
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.outcome or self.filter) and not self.clinical:
-            raise ValueError("an outcome or a filter needs a [[clinical]] table")
-        if self.engine == "builtin" and (self.tissue.classifier or self.cells.classifier):
+        if (self.outcome or self.filter or self.survival or self.characteristics) and not self.clinical:
+            raise ValueError("an outcome, a filter, survival and characteristics need a [[clinical]] table")
+        detectors = {
+            self.cells.detector,
+            *(marker.detector or self.cells.detector for marker in self.markers.values()),
+        }
+        if self.cells.model and detectors == {"watershed"}:
+            raise ValueError('a `model` under [cells] is for the detector "stardist"')
+        if self.engine == "builtin" and self.saved_classifiers:
             raise ValueError('a classifier saved in QuPath needs engine = "qupath"')
-        if self.cells.detector == "stardist" and (self.engine == "builtin" or not self.cells.model):
-            raise ValueError('the detector "stardist" needs engine = "qupath" and a `model` under [cells]')
         return self
+
+    @property
+    def saved_classifiers(self) -> list[str]:
+        names = self.tissue.classifier, self.cells.classifier, *(m.classifier for m in self.markers.values())
+        return [name for name in names if name]
+
+    def marker(self, stain: str) -> MarkerSettings:
+        return self.markers.get(stain, MarkerSettings())
+
+    def classing(self, stain: str, *, ihc: bool) -> CellSettings | MarkerSettings:
+        """The settings that say how a stain's cells get their classes."""
+        return self.marker(stain) if ihc else self.cells

@@ -3,20 +3,25 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import geopandas as gpd
 import shapely
 
+from qpanalysis.segmentation import BUNDLED_NETWORK
 from qpanalysis.shapes import area_of
+from qpbridge.detection import CellMethod
 from qpbridge.errors import InputError, QuPathError
 from qpbridge.objects.table import object_table
 from qpbridge.pipeline.cache import Cache, Known, Shape, Table
-from qpbridge.pipeline.runner import Failure
-from qpbridge.pipeline.state import Key, Section, State, by_image
+from qpbridge.pipeline.engines.grid import Grid
+from qpbridge.pipeline.runner import Failure, Runner
+from qpbridge.pipeline.sections import Key, Section, by_image
 from qpbridge.qupath.headless import Job, Outcome, Step, run_jobs
 from qpbridge.qupath.install import require_installation
 from qpbridge.study.images import Image
+from qpbridge.study.settings import Study
 
 _Result = TypeVar("_Result")
 _Windows = Mapping[str, shapely.Geometry]
@@ -45,32 +50,39 @@ class _Launches:
 
 @dataclass(frozen=True)
 class QuPathEngine:
-    state: State
+    runner: Runner
+    study: Study
 
-    def find_cores(self, images: Sequence[Image]) -> dict[str, Table | Failure]:
-        diameter = self.state.study.tma and self.state.study.tma.core_diameter_mm
+    def find_cores(self, images: Sequence[Image]) -> dict[str, Grid | Failure]:
+        diameter = self.study.tma and self.study.tma.core_diameter_mm
         if images and not diameter:
             raise InputError(
                 "QuPath's dearrayer needs the size of a core. Give `core_diameter_mm` under [tma]."
             )
         settings = {"core_diameter_mm": diameter}
         work: _Work = {image: ([Step("dearray", settings)], {}) for image in images}
-        return self._run("Finding cores", work, partial(_store_grid, self.state.runner.cache))
+        return self._run("Finding cores", work, partial(_store_grid, self.runner.cache))
 
     def find_tissue(self, sections: Sequence[Section]) -> dict[Key, shapely.Geometry | Failure]:
-        step = Step("find_tissue", {"classifier": self.state.study.tissue.classifier})
+        step = Step("find_tissue", {"classifier": self.study.tissue.classifier})
         return self._by_section("Finding tissue", sections, lambda image: [step], partial(_tissue_of_each))
 
-    def find_cells(self, sections: Sequence[Section]) -> dict[Key, Table | Failure]:
-        store = partial(_store_cells, self.state.runner.cache)
-        return self._by_section("Finding cells", sections, self._cell_steps, store)
+    def find_cells(
+        self, sections: Sequence[Section], methods: Mapping[str, CellMethod]
+    ) -> dict[Key, Table | Failure]:
+        store = partial(_store_cells, self.runner.cache)
+        return self._by_section(
+            "Finding cells", sections, lambda i: self._cell_steps(i, methods[i.stain]), store
+        )
 
-    def _cell_steps(self, image: Image) -> list[Step]:
-        cells = self.state.study.cells
-        model = {"model": cells.model} if cells.detector == "stardist" else {}
-        steps = [Step(cells.detector, {"dab_thresholds": [], **model})]
-        if cells.classifier and not image.is_ihc:
-            steps.append(Step("apply_classifier", {"name": cells.classifier}))
+    def _cell_steps(self, image: Image, method: CellMethod) -> list[Step]:
+        settings: dict[str, object] = {"nuclei_may_be_brown": method.compartment == "nucleus"}
+        if method.detector == "stardist":
+            model = method.model or Path(str(BUNDLED_NETWORK))
+            settings = {"model": model, "pixel_size_um": method.model_pixel_size_um}
+        steps = [Step(method.detector, {"dab_thresholds": [], **settings})]
+        if classifier := self.study.classing(image.stain, ihc=image.is_ihc).classifier:
+            steps.append(Step("apply_classifier", {"name": classifier}))
         return steps
 
     def _by_section(
@@ -82,8 +94,8 @@ class QuPathEngine:
     ) -> dict[Key, _Result | Failure]:
         work = {}
         for image, members in by_image(sections).items():
-            stains = Step("estimate_stains", {"kind": "hdab" if image.is_ihc else "he"})
-            work[image] = [stains, *steps(image)], {section.region: section.window for section in members}
+            stains = Step("estimate_stains", {"kind": image.kind})
+            work[image] = [stains, *steps(image)], {section.region: section.reach for section in members}
         results = self._run(title, work, finish)
         return {
             s.key: found if isinstance(found := results[s.image.name], Failure) else found[s.region]
@@ -99,7 +111,7 @@ class QuPathEngine:
             )
             inputs = [version, slide, entry and entry.unsupported, image.pixel_size_um, steps, classifiers]
             tasks[image.name] = partial(finish, Known(partial(launches.made, image.name), inputs), windows)
-            if not self.state.runner.has(tasks[image.name]):
+            if not self.runner.has(tasks[image.name]):
                 columns = {
                     "object_type": "annotation",
                     "object_id": [*windows],
@@ -108,11 +120,11 @@ class QuPathEngine:
                 launches.waiting[image.name] = Job(
                     entry or slide.path, steps, image.pixel_size_um, object_table(columns)
                 )
-        return self.state.runner.run(title, tasks, here=True)
+        return self.runner.run(title, tasks, here=True)
 
 
-def _store_grid(cache: Cache, made: _Made, _: _Windows) -> Table:
-    return cache.put(made.value().sort_values(["grid_row", "grid_column"]))
+def _store_grid(cache: Cache, made: _Made, _: _Windows) -> Grid:
+    return Grid(cache.put(made.value().sort_values(["grid_row", "grid_column"])))
 
 
 def _tissue_of_each(made: _Made, windows: _Windows) -> dict[str, Shape]:

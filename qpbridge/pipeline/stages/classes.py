@@ -1,84 +1,183 @@
-"""Each cell's class: the user's where the stain has any, else by shape on H&E and by DAB on IHC."""
+"""Each cell's class: the user's where the stain has any, else by a classifier or by its DAB."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import geopandas as gpd
+import numpy as np
 import pandas as pd
+import shapely
 
 from qpanalysis import segmentation
+from qpanalysis.segmentation import CellClassifier, Compartment
+from qpbridge.detection import dab_classes
 from qpbridge.errors import InputError, suggestion
-from qpbridge.objects.classes import positivity
+from qpbridge.objects.classes import ihc_scores, positivity
 from qpbridge.objects.micrometres import nuclei_um
-from qpbridge.objects.ownership import claim
-from qpbridge.pipeline.cache import Cache
-from qpbridge.pipeline.state import Cells, Section, State
-from qpbridge.study.images import HE
-from qpbridge.study.settings import MarkerSettings
+from qpbridge.objects.ownership import claim, users_labels
+from qpbridge.pipeline.cache import Cache, Known, Table
+from qpbridge.pipeline.colours import Scan, scans
+from qpbridge.pipeline.sections import Cells, Section
+from qpbridge.pipeline.stages.learning import cell_descriptors, learn_classifiers, stain_intensities
+from qpbridge.pipeline.state import State
+from qpbridge.study.images import Image
 
-_NUCLEAR_DAB = ("Nucleus: DAB OD mean", "DAB: Nucleus: Mean", "DAB: Mean")  # by watershed, and by StarDist
+
+@dataclass(frozen=True)
+class _Rule:
+    """With neither a classifier nor thresholds, the cells keep the classes that they have."""
+
+    is_ihc: bool
+    classifier: Known[CellClassifier] | None = None
+    thresholds: Sequence[float] = ()
+    compartment: Compartment = "nucleus"
+    by_shape_without_pixels: bool = False
 
 
-def classify_cells(state: State) -> State:
-    study, sections = state.study, [s for s in state.usable if s.cells]
+@dataclass(frozen=True)
+class _Classed:
+    cells: Cells
+    given: Table | None  # the classes that we gave to cells that are not ours
+    by_shape: bool
+
+
+def check_markers(state: State) -> State:
     markers = sorted({image.stain for image in state.images if image.is_ihc})
-    for name in study.markers.keys() - markers:
+    for name in state.study.markers.keys() - markers if state.trained is None else ():
         raise InputError(
             f"[markers] names '{name}', which is the stain of no image. {suggestion(name, markers)}"
         )
-    classed = {
-        s.image.stain for s in sections if s.cells and s.cells.detector != "qpbridge" and _has_classes(s)
-    }
-
-    tasks, by_default = {}, False
-    for section in sections:
-        image, cells = section.image, section.cells
-        if cells is None or not (
-            cells.ours or (cells.detector != "qpbridge" and image.stain not in {*classed, ""})
-        ):
-            continue
-        threshold = study.markers.get(image.stain, MarkerSettings()).threshold if image.is_ihc else None
-        by_shape = not image.is_ihc and not (cells.ours and study.cells.classifier)
-        by_default |= by_shape
-        rules = image.pixel_size_um if by_shape else None, threshold
-        tasks[section.key] = partial(_classify, state.runner.cache, cells, *rules, repr(section.key))
-    found = state.runner.run_or_stop("Classifying cells", tasks)
-    if by_default:
-        state = state.noting(
-            f"Cell types on {HE} come from qpbridge's default classifier. Review them in QuPath."
-        )
-    return state.changed(replace(s, cells=found[s.key]) for s in sections if s.key in found)
+    return state
 
 
-def _has_classes(section: Section) -> bool:
-    names = pd.Series(
-        [name for name in (section.cells.classes if section.cells else ()) if name], dtype="str"
+def classify_cells(state: State) -> State:
+    sections = [section for section in state.usable if section.cells]
+    pictured = (
+        s.image for s in sections if s.image.slide and (state.reads_slides or (s.cells and s.cells.ours))
     )
-    return bool((positivity(names) if section.image.is_ihc else names).notna().any())
+    read = {name: scan for name, scan in scans(state.runner, pictured).items() if isinstance(scan, Scan)}
+    state = learn_classifiers(state, read)
+    rules = {
+        image.stain: _rule(image, state) for image in {s.image.stain: s.image for s in sections}.values()
+    }
+    tasks = {
+        s.key: partial(
+            _classify,
+            state.runner.cache,
+            s.cells,
+            rule,
+            read.get(s.image.name),
+            s.image.pixel_size_um,
+            s.window,
+            s.key,
+        )
+        for s in sections
+        if s.cells and ((rule := rules[s.image.stain]).classifier or rule.thresholds or s.cells.ours)
+    }
+    found = state.runner.run_or_stop("Classifying cells", tasks)
+    by_default = {stain: rule.classifier for stain, rule in rules.items() if rule.by_shape_without_pixels}
+    if by_default:
+        how = "rule of nuclear shape" if any(one.by_shape for one in found.values()) else "classifier"
+        state = state.noting(
+            f"Cell types on H&E come from qpbridge's default {how}. Review them in QuPath, or teach it your "
+            "own with `learn` under [cells]."
+        )
+    used = {stain: rule.classifier.value.to_dict() for stain, rule in rules.items() if rule.classifier}
+    return state.settling(classifiers=used).changed(_classed(s, found.get(s.key)) for s in sections)
+
+
+def _rule(image: Image, state: State) -> _Rule:
+    stain, marker = image.stain, state.study.marker(image.stain)
+    settings = state.study.classing(stain, ihc=image.is_ihc)
+    cells = [s.cells for s in state.usable if s.cells and s.image.stain == stain]
+    users = pd.Series(
+        [name for one in cells if one.detected_by_user for name in one.classes if name], dtype="str"
+    )
+    classed = (positivity(users) if image.is_ihc else users).notna().any()
+    stored = (state.trained or state.settled).classifiers.get(stain)
+    if settings.learn and stored:
+        return _Rule(image.is_ihc, _known(stored))
+    if settings.classifier and not classed and any(one.detected_by_user for one in cells):
+        raise InputError(
+            f"The cells of {image.name} are your own and have no class, and a run applies "
+            f"'{settings.classifier}' only to cells that it detects. "
+            "Run the script apply_classifier in QuPath."
+        )
+    # Nothing says that the user's cells on an unnamed stain are H&E.
+    if settings.classifier or classed or (not stain and all(one.detected_by_user for one in cells)):
+        return _Rule(image.is_ihc)
+    if image.is_ihc:
+        return _Rule(True, None, marker.threshold, marker.compartment)
+    return _Rule(
+        False, _known(stored or segmentation.he_classifier().to_dict()), by_shape_without_pixels=True
+    )
+
+
+def _known(classifier: dict[str, Any]) -> Known[CellClassifier]:
+    return Known(CellClassifier.from_dict(classifier), classifier)
+
+
+def _classed(section: Section, found: _Classed | None) -> Section:
+    if found:
+        section = replace(section, cells=found.cells, cell_values=(found.given,) if found.given else ())
+    if section.image.is_ihc and section.cells:
+        section = replace(section, values={**section.values, **ihc_scores(section.cells.classes)})
+    return section
 
 
 def _classify(
-    cache: Cache, cells: Cells, pixel_size_um: float | None, threshold: float | None, salt: str
-) -> Cells:
-    table = cells.table.load()
-    if pixel_size_um is not None:
-        table["classification"] = pd.Series(
-            segmentation.classify_by_shape(nuclei_um(table, pixel_size_um)), dtype="str"
-        )
-    if threshold is not None:
-        states = pd.Series(segmentation.classify_by_dab(_dab(table).to_numpy(), threshold), dtype="str")
-        table["classification"] = ((table["classification"] + ": ").fillna("") + states).fillna(
-            table["classification"]
-        )
+    cache: Cache,
+    cells: Cells,
+    rule: _Rule,
+    scan: Scan | None,
+    pixel_size_um: float,
+    window: shapely.Geometry,
+    key: tuple[str, str],
+) -> _Classed:
+    table, found, by_shape = cells.table.load(), None, rule.by_shape_without_pixels and scan is None
+    if by_shape:
+        nuclei = nuclei_um(table, pixel_size_um)
+        found = np.where(shapely.is_geometry(nuclei), segmentation.classify_by_shape(nuclei), np.array(None))
+    elif rule.classifier:
+        found = rule.classifier.value.predict(cell_descriptors(table, scan))
+    elif rule.thresholds:
+        name = segmentation.dab_column(rule.compartment)
+        table[name] = _dab(table, rule.compartment, scan)
+        found = dab_classes(table[name], rule.thresholds)
+    given = None
+    if found is not None:
+        labels = users_labels(table)
+        table["classification"] = _combined(labels, pd.Series(found, table.index, "str"), is_ihc=rule.is_ihc)
+        if not cells.ours:
+            given = cache.put(table.loc[labels.isna(), ["object_id", "classification"]])
     if cells.ours:
-        table = claim(table.assign(parent_id=None), salt)
-    return Cells.stored(cache, table, cells.detector, ours=cells.ours)
+        table = claim(table.assign(parent_id=None), repr(key))
+    stored = Cells.stored(cache, table, window, by_user=cells.detected_by_user, ours=cells.ours)
+    return _Classed(stored, given, by_shape)
 
 
-def _dab(cells: gpd.GeoDataFrame) -> pd.Series:
-    if name := next((name for name in _NUCLEAR_DAB if name in cells), None):
+def _combined(labels: pd.Series, found: pd.Series, *, is_ihc: bool) -> pd.Series:
+    """The user's class wins. On IHC, one that is only a cell type gains our call, as in `Tumor: Positive`."""
+    if is_ihc:
+        labels = labels.mask(positivity(labels).isna() & found.notna(), labels + ": " + found)
+    return labels.fillna(found)
+
+
+def _dab(cells: gpd.GeoDataFrame, compartment: Compartment, scan: Scan | None) -> pd.Series:
+    """As QuPath's watershed or StarDist measured it, else from the slide."""
+    ours = segmentation.dab_column(compartment)
+    names = [
+        ours,
+        f"DAB: {compartment.capitalize()}: Mean",
+        *(["DAB: Mean"] if compartment == "nucleus" else []),
+    ]
+    if name := next((name for name in names if name in cells), None):
         return cells[name]
-    raise InputError(
-        "The cells of an IHC image are not classed as positive or negative, and have no DAB measurement. "
-        "Class them in QuPath, or correct the image's stain."
-    )
+    if scan is None:
+        raise InputError(
+            f"The cells of an IHC image are not classed as positive or negative, and lack '{ours}'. "
+            "Class them in QuPath, or correct the image's stain."
+        )
+    return stain_intensities(cells, scan)[ours]

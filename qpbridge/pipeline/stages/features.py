@@ -2,6 +2,7 @@
 
 import inspect
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,12 +16,15 @@ from qpbridge.objects.micrometres import in_um
 from qpbridge.objects.ownership import claim
 from qpbridge.objects.table import object_table
 from qpbridge.pipeline.cache import Cache, Known, Table
+from qpbridge.pipeline.class_groups import class_groups
 from qpbridge.pipeline.runner import Failure
-from qpbridge.pipeline.samples import Material, class_groups, gather
-from qpbridge.pipeline.stages.registration import reference_first
-from qpbridge.pipeline.state import Problem, State
+from qpbridge.pipeline.samples import Material, gather
+from qpbridge.pipeline.sections import Problem, Section, by_region
+from qpbridge.pipeline.state import State
 
 _MANY_CLASSES = 6
+_NEED_AN_AREA = "per_mm2|cross_k"
+_Regions = Mapping[str, list[Section]]
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ def chosen_sets(state: State) -> dict[str, Settings]:
 
 
 def compute_features(state: State) -> State:
-    sets, regions, cache = chosen_sets(state), reference_first(state), state.runner.cache
+    sets, regions = chosen_sets(state), by_region(state.usable, state.reference_stain)
     if not regions:
         reasons = Counter(
             f"{s.problem.reason} {s.problem.detail}".strip() for s in state.sections if s.problem
@@ -57,67 +61,107 @@ def compute_features(state: State) -> State:
             f"No region could be measured: {listing(f'{why} ({n})' for why, n in reasons.most_common())}."
         )
     groups = class_groups(state)
-    if "populations" in sets and (count := len(set(groups.values()) - {None})) > _MANY_CLASSES:
+    state = state.settling(class_names=sorted({group for group in groups.values() if group}))
+    if "populations" in sets and (count := len(state.settled.class_names)) > _MANY_CLASSES:
         state = state.noting(
             f"{count} cell classes make {count * (count - 1)} pairs, each with its own features, and a model "
             "of a small cohort will pick some by chance. Consider grouping them under [cells.classes]."
         )
-    tasks = {}
+    results = state.runner.run("Computing features", dict(_tasks(state, sets, regions, groups)))
+
+    rows: dict[str, dict[str, float]] = {region: {} for region in regions}
+    failed, lacking = {}, Counter[tuple[str, str]]()
+    for (name, band, region), result in results.items():
+        if isinstance(result, Failure):
+            failed[region] = Problem(f"{name} could not be computed", result.message, failed=True)
+            continue
+        rows[region] |= {_in_band(column, band): value for column, value in result.features.items()}
+        if result.why_not and not band:
+            lacking[name, result.why_not] += 1
+        if state.study.features.write_cells and not band:
+            regions[region][0] = _showing(regions[region][0], result)
+    state = state.changed(
+        replace(s, problem=failed.get(s.region)) for found in regions.values() for s in found
+    )
+    state = state.noting(
+        *(
+            f"{name} was not computed for {count} of {len(regions)} regions: {reason}."
+            for (name, reason), count in lacking.items()
+        )
+    )
+    kept = [region for region in regions if region not in failed]
+    if (features := pd.DataFrame([rows[region] for region in kept], kept, dtype=float)).empty:
+        failures = dict.fromkeys(problem.detail for problem in failed.values())
+        raise InputError("\n".join(["No feature could be computed.", *failures, *state.notes]))
+    if unbounded := [region for region in kept if not regions[region][0].area_known]:
+        features.loc[unbounded, features.columns.str.contains(_NEED_AN_AREA)] = None
+        state = state.noting(
+            f"Densities and cross-K are left empty for {listing(unbounded)}, whose area is unknown. "
+            "Export the cells with the annotation in which they were detected."
+        )
+    order = {family: place for place, family in enumerate(dict.fromkeys(_families(state, sets)))}
+    return replace(state, features=features[sorted(features, key=lambda c: order[c.partition(".")[0]])])
+
+
+def _families(state: State, sets: Mapping[str, Settings]) -> Iterator[str]:
+    for band in ["", *state.study.regions.bands_um]:
+        yield from (_in_band(find_feature_set(name).name, band) for name in sets)
+
+
+def _in_band(column: str, band: str) -> str:
+    """A band's features are a family of their own: `populations_margin.fraction.Tumor`."""
+    family, dot, rest = column.partition(".")
+    return f"{family}_{band}{dot}{rest}" if band else column
+
+
+def _tasks(
+    state: State, sets: Mapping[str, Settings], regions: _Regions, groups: dict[str, str | None]
+) -> Iterator[tuple[tuple[str, str, str], partial[_Measured]]]:
+    views = {"": regions}
+    for band in state.study.regions.bands_um:
+        banded = {name: [replace(s, window=s.bands[band]) for s in found] for name, found in regions.items()}
+        views[band] = {name: found for name, found in banded.items() if not found[0].window.is_empty}
     for name, settings in sets.items():
         found = find_feature_set(name)
         # A user's own set is not part of our code's version.
-        chosen = Known(name, [name, Path(inspect.getfile(found.function))] if ":" in name else name)
-        for region, material in gather(state, regions, groups, found.needs).items():
-            tasks[region, name] = partial(_measure, cache, material, chosen, settings, region)
-    results = state.runner.run("Computing features", tasks)
-
-    measured = {key: result for key, result in results.items() if not isinstance(result, Failure)}
-    for (region, name), result in results.items():
-        if isinstance(result, Failure):
-            problem = Problem(f"{name} could not be computed", result.message, failed=True)
-            state = state.changed(replace(section, problem=problem) for section in regions.pop(region, ()))
-    by_set = [
-        pd.DataFrame([measured[region, name].features for region in regions], [*regions], dtype=float)
-        for name in sets
-    ]
-    for name in sets:
-        for reason, count in Counter(measured[region, name].why_not for region in regions).items():
-            if reason and (count < len(regions) or state.study.features.sets or name != "ihc"):
-                state = state.noting(
-                    f"{name} was not computed for {count} of {len(regions)} regions: {reason}."
+        own = not found.function.__module__.startswith("qpanalysis.")
+        chosen = Known(name, [name, Path(inspect.getfile(found.function))] if own else name)
+        for band, view in views.items():
+            for region, material in gather(state, view, groups, found.needs).items():
+                yield (
+                    (name, band, region),
+                    partial(_measure, state.runner.cache, material, chosen, settings, region),
                 )
-    if (features := pd.concat(by_set, axis=1)).empty:
-        failures = dict.fromkeys(r.message for r in results.values() if isinstance(r, Failure))
-        raise InputError("\n".join(["No feature could be computed.", *failures, *state.notes]))
-    if state.study.features.write_cells:
-        state = state.changed(
-            replace(
-                sections[0],
-                cell_values=tuple(t for name in sets if (t := measured[region, name].cell_values)),
-                drawings=tuple(t for name in sets if (t := measured[region, name].drawings)),
-            )
-            for region, sections in regions.items()
-        )
-    return replace(state, features=features)
+
+
+def _showing(section: Section, result: _Measured) -> Section:
+    return replace(
+        section,
+        cell_values=(*section.cell_values, *filter(None, [result.cell_values])),
+        drawings=(*section.drawings, *filter(None, [result.drawings])),
+    )
 
 
 def _measure(
     cache: Cache, material: Material, name: Known[str], settings: Settings, region: str
 ) -> _Measured:
     feature_set = find_feature_set(name.value)
-    (sample, ids), apart = material.sample(), material.unregistered_samples()
+    sample, ids = material.sample()
     features: dict[str, float] = {}
-    for alone in apart:
-        if feature_set.why_not(alone, settings) is None:
-            features |= feature_set.compute(alone, settings).features
+    # A marker's own density comes from its section alone, whether or not that registered.
+    for frame in material.others if feature_set.name == "ihc" else ():
+        if frame.markers:
+            features |= feature_set.compute(frame.sample(), settings).features
     if reason := feature_set.why_not(sample, settings):
         return _Measured(features, None if features else reason)
     result = feature_set.compute(sample, settings)
     values = drawings = None
-    if result.per_cell is not None:
+    if result.per_cell is not None and ids is not None:
         values = cache.put(result.per_cell.astype("float32").assign(object_id=ids))
     if result.outlines_um:
-        outlines = [in_um(outline, 1 / material.pixel_size_um) for outline in result.outlines_um.values()]
+        outlines = [
+            in_um(outline, 1 / material.frame.pixel_size_um) for outline in result.outlines_um.values()
+        ]
         columns = {
             "object_type": "annotation",
             "name": [*result.outlines_um],

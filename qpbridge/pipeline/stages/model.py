@@ -5,39 +5,76 @@ from dataclasses import replace
 import pandas as pd
 
 from qpanalysis.errors import AnalysisError
-from qpanalysis.models import Cohort
-from qpbridge.errors import InputError
+from qpbridge.errors import InputError, listing
+from qpbridge.modelling.dataset import Dataset
 from qpbridge.modelling.validation import validate
-from qpbridge.outputs import IDENTITY
-from qpbridge.pipeline.accounting import join_notes, region_table
+from qpbridge.pipeline.accounting import identities, join_notes, region_table
 from qpbridge.pipeline.state import State
+from qpbridge.study.outcome import Outcome
+from qpbridge.study.patients import read_patients
+from qpbridge.study.values import levels
 
 
 def check_cohort(state: State) -> State:
-    """Stop before any long work if too few patients join."""
+    """Stop before any long work if the patients cannot support the model."""
+    if external := state.study.model.external:
+        held_out = {s.patient for s in state.sections if s.patient and s.image.cohort in external}
+        state = replace(state, patients=read_patients(state.study, held_out))
     if outcome := state.patients.outcome:
-        rows = _rows(state)
-        try:
-            Cohort.of(rows[[]], rows["outcome"] == outcome.positive, rows["patient"])
-        except AnalysisError as error:
-            reasons = region_table(state)["reason"].value_counts()
-            counts = [f"Regions left out, {reason}: {count}." for reason, count in reasons.items()]
-            raise InputError(
-                "\n".join([f"For '{outcome.name}', {error}.", *counts, *join_notes(state)])
-            ) from error
+        _datasets(state, outcome)
     return state
 
 
 def fit_model(state: State) -> State:
-    if (outcome := check_cohort(state).patients.outcome) is None:
+    if (outcome := state.patients.outcome) is None:
         return state
-    rows = _rows(state)
-    return replace(
-        state,
-        validation=validate(state.features.loc[rows.index], rows, outcome, state.study.model, state.runner),
+    training, external = _datasets(state, outcome)
+    validation = validate(training, outcome, state.study.model, state.runner, external)
+    predictions = pd.concat([validation.predictions, validation.external])
+    return replace(state, validation=validation, predictions=(outcome, predictions))
+
+
+def _datasets(state: State, outcome: Outcome) -> tuple[Dataset, dict[str, Dataset]]:
+    """The training cohorts, and each external one."""
+    settings, clinical, regions = state.study.model, state.patients.clinical, region_table(state)
+    used = regions[regions["reason"].isna()]
+    rows, is_external = (
+        identities(used).assign(outcome=used["outcome"]),
+        used["cohort"].isin(settings.external),
     )
-
-
-def _rows(state: State) -> pd.DataFrame:
-    regions = region_table(state)
-    return regions.loc[regions["reason"].isna(), [*IDENTITY, "outcome"]]
+    if shared := sorted(set(rows["patient"][is_external]) & set(rows["patient"][~is_external])):
+        raise InputError(
+            f"Patients {listing(shared)} are in the training cohort and in an external one. "
+            "Keep each in one or, if they are different people, give them different IDs."
+        )
+    if outcome.name.casefold() in map(str.casefold, settings.predictors):
+        raise InputError(f"'{outcome.name}' is the outcome, so it cannot be a predictor. Take it out.")
+    usual = ["cohort", *(["block"] if state.region_kind == "cores" else [])]
+    design = {name: used[name] for name in usual if used.loc[~is_external, name].nunique() > 1}
+    for name in settings.design_columns:
+        own = name in ("block", "cohort") and not clinical.has(name)
+        design[name] = used[name] if own else used["case"].map(levels(clinical.column(name)))
+    data = Dataset(
+        state.features.reindex(used.index),
+        rows,
+        pd.DataFrame(
+            {name: used["case"].map(clinical.typed(name)) for name in settings.predictors}, used.index
+        ),
+        pd.DataFrame(design, used.index),
+    )
+    training, external = (
+        data.take(~is_external),
+        {n: data.take(used["cohort"] == n) for n in settings.external},
+    )
+    where = f"For '{outcome.name}'"
+    try:
+        training.check(outcome, settings)
+        for name, other in external.items():
+            where = f"In the external cohort {name}"
+            other.cohort(other.rows[[]], outcome)
+    except AnalysisError as error:
+        counts = [
+            f"Regions left out, {why}: {count}." for why, count in regions["reason"].value_counts().items()
+        ]
+        raise InputError("\n".join([f"{where}, {error}.", *counts, *join_notes(state)])) from error
+    return training, external

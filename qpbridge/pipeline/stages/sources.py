@@ -9,8 +9,9 @@ import geopandas as gpd
 from qpbridge.errors import InputError
 from qpbridge.objects.cell_table import CellTableLayout, read_cell_table
 from qpbridge.objects.files import read_object_file
+from qpbridge.objects.hierarchy import place_by_position
 from qpbridge.objects.ownership import own_ids, users_objects
-from qpbridge.objects.table import object_table
+from qpbridge.objects.table import PLANE_COLUMNS, object_table
 from qpbridge.pipeline.cache import Cache, Known
 from qpbridge.pipeline.state import Inventory, State
 from qpbridge.qupath.project import ProjectImage
@@ -86,7 +87,7 @@ def _read_entry(cache: Cache, entry: Known[tuple[ProjectImage, Reader]]) -> Inve
         raise InputError(
             f"{image.data_file} changed while it was read. Close the project in QuPath, and run again."
         )
-    return replace(_inventory(cache, objects), digest=digest)
+    return replace(_inventory(cache, _on_one_plane(objects, image.name)), digest=digest)
 
 
 def _read_file(cache: Cache, path: Path | None, pixel_size_um: float) -> Inventory:
@@ -96,7 +97,16 @@ def _read_file(cache: Cache, path: Path | None, pixel_size_um: float) -> Invento
             f"{path} holds the objects of several images. Export one file for each, or give the project."
         )
     # Whoever made them, objects that are handed over in a file are meant to be used.
-    return _inventory(cache, objects, as_they_are=True)
+    return _inventory(cache, _on_one_plane(place_by_position(objects), path), as_they_are=True)
+
+
+def _on_one_plane(objects: gpd.GeoDataFrame, source: object) -> gpd.GeoDataFrame:
+    if len(objects.columns.intersection(PLANE_COLUMNS)):
+        raise InputError(
+            f"{source} has objects on several z-slices or time points, and a study measures one plane. "
+            "Keep those of the first, or set the image's `use` to no."
+        )
+    return objects
 
 
 def _inventory(cache: Cache, objects: gpd.GeoDataFrame, *, as_they_are: bool = False) -> Inventory:

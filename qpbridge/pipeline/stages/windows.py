@@ -1,74 +1,91 @@
 """The part of each region that is measured: its tissue, within the annotations that the study chooses."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 
-import geopandas as gpd
 import shapely
 
 from qpanalysis.shapes import area_of
-from qpbridge.errors import InputError, suggestion
-from qpbridge.objects.classes import has_class
+from qpanalysis.spatial import make_window
+from qpbridge.objects.micrometres import in_um
+from qpbridge.pipeline.annotations import TISSUE, Annotations
 from qpbridge.pipeline.engines import engine_of
 from qpbridge.pipeline.runner import Failure
-from qpbridge.pipeline.state import Problem, Section, State, by_image
+from qpbridge.pipeline.sections import Problem, Section, by_region
+from qpbridge.pipeline.state import State
+from qpbridge.study.settings import RegionSettings
 
 
 def find_tissue(state: State) -> State:
-    if not (state.study.tissue.detect and any(image.slide for image in state.images)):
-        return state
-    found = engine_of(state).find_tissue(state.usable)
-    return state.changed(_with_tissue(section, found[section.key]) for section in state.usable)
+    """The user's `Tissue` annotations where a section has any, else the engine's outline."""
+    annotations = Annotations(state)
+    found: dict[tuple[str, str], shapely.Geometry | Failure] = {
+        section.key: area_of(shapely.union_all(drawn) & section.window)
+        for section in state.usable
+        if (drawn := annotations.areas(section.image.name, section.window, [TISSUE]))
+    }
+    if state.reads_slides:
+        found |= engine_of(state).find_tissue([s for s in state.usable if s.key not in found])
+    return state.changed(_with_tissue(s, found[s.key]) for s in state.usable if s.key in found)
 
 
 def _with_tissue(section: Section, tissue: shapely.Geometry | Failure) -> Section:
     if isinstance(tissue, Failure):
         return replace(section, problem=Problem("tissue could not be outlined", tissue.message, failed=True))
-    return replace(section, window=tissue, problem=Problem("no tissue") if tissue.is_empty else None)
+    problem = Problem("no tissue") if tissue.is_empty else None
+    return replace(section, tissue=tissue, window=tissue, problem=problem)
+
+
+def check_classes(state: State) -> State:
+    settings, annotations = state.study.regions, Annotations(state)
+    annotations.require(settings.include, "[regions]")
+    if state.trained is None:  # new slides need not have anything to ignore, to learn from or to check
+        annotations.require([name for name in settings.ignore if name != "Ignore*"], "[regions]")
+        annotations.require(filter(None, [state.study.cells.check]), "[cells]")
+    return state
 
 
 def narrow_windows(state: State) -> State:
-    annotations = {image: _annotations(state, image.name) for image in state.images}
-    settings = state.study.regions
-    named = [*settings.include, *(settings.ignore if "ignore" in settings.model_fields_set else ())]
-    for name in named:
-        if name != "Ignore*" and not any(
-            has_class(a["classification"], [name]).any() for a in annotations.values()
-        ):
-            classes = sorted({one for a in annotations.values() for one in a["classification"].dropna()})
-            raise InputError(
-                f"[regions] names the class '{name}', which no annotation has. {suggestion(name, classes)}"
-            )
-    groups = by_image(state.usable)
-    return state.changed(s for image in groups for s in _narrowed(groups[image], annotations[image], state))
-
-
-def _annotations(state: State, image: str) -> gpd.GeoDataFrame:
-    outlines = state.inventories[image].outlines.load(["object_type", "classification", "outline"])
-    return outlines[outlines["object_type"] == "annotation"]
-
-
-def _narrowed(sections: list[Section], annotations: gpd.GeoDataFrame, state: State) -> Iterator[Section]:
-    settings = state.study.regions
-    included, ignored = (
-        shapely.STRtree(
-            [area_of(o) for o in annotations.loc[has_class(annotations["classification"], names), "outline"]]
-        )
-        for names in (settings.include, settings.ignore)
+    annotations, settings = Annotations(state), state.study.regions
+    return state.changed(
+        _narrowed(section, sections[0], annotations, settings)
+        for sections in by_region(state.usable, state.reference_stain).values()
+        for section in sections
     )
-    for section in sections:
-        window = section.window
-        if settings.include:
-            window = area_of(window.intersection(_near(included, window)))
-            if window.is_empty:
-                yield replace(
-                    section, problem=Problem(f"no annotation of class {' or '.join(settings.include)}")
-                )
-                continue
-        if not (unwanted := _near(ignored, window)).is_empty:
-            window = area_of(window.difference(unwanted))
-        yield replace(section, window=window, problem=Problem("wholly ignored") if window.is_empty else None)
 
 
-def _near(outlines: shapely.STRtree, window: shapely.Geometry) -> shapely.Geometry:
-    return shapely.union_all(outlines.geometries[sorted(outlines.query(window, "intersects"))])
+def _narrowed(
+    section: Section, first: Section, annotations: Annotations, settings: RegionSettings
+) -> Section:
+    """A section with no annotation to include goes by those on the first of its region."""
+
+    def own(classes: Sequence[str]) -> list[shapely.Geometry]:
+        return annotations.areas(section.image.name, section.outline, classes)
+
+    def carried(classes: Sequence[str]) -> list[shapely.Geometry]:
+        alignment = section.lies_on(first)
+        areas = annotations.areas(first.image.name, first.outline, classes) if alignment else []
+        return [alignment.transform.shapes_to_moving(area_of(a & first.outline)) for a in areas if alignment]
+
+    included, ignored = (
+        own(settings.include) or carried(settings.include),
+        own(settings.ignore) + carried(settings.ignore),
+    )
+    if not (settings.include or settings.bands_um or ignored):
+        return section
+    um = section.image.pixel_size_um
+
+    def window(band_um: tuple[float, float] | None, ignore: Sequence[shapely.Geometry]) -> shapely.Geometry:
+        found = make_window(
+            in_um(section.tissue, um),
+            include=[in_um(area, um) for area in included] if settings.include else None,
+            ignore=[in_um(area, um) for area in ignore],
+            band_um=band_um,
+        )
+        return area_of(in_um(found, 1 / um))
+
+    if (whole := window(None, ignored)).is_empty:
+        lacking = window(None, ()).is_empty
+        reason = f"no annotation of class {' or '.join(settings.include)}" if lacking else "wholly ignored"
+        return replace(section, problem=Problem(reason))
+    return replace(section, window=whole, bands={n: window(b, ignored) for n, b in settings.bands_um.items()})

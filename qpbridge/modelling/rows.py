@@ -1,0 +1,42 @@
+"""A table that a command was given, read as the clinical tables of a study are."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import pandas as pd
+
+from qpbridge.errors import InputError, suggestion
+from qpbridge.study.values import is_among, known, typed
+from qpbridge.tables import clean, column, numbers, read_table
+
+
+@dataclass(frozen=True)
+class Rows:
+    table: pd.DataFrame
+    notes: list[str] = field(default_factory=list)  # on the rows that were left out
+
+    @classmethod
+    def read(cls, path: Path, sheet: str | None, where: Mapping[str, str]) -> Self:
+        rows = cls(read_table(path, sheet))
+        for name, value in where.items():
+            if not (kept := is_among(cells := rows.column(name), [value])).any():
+                raise InputError(f"No row has {name} = {value}. {suggestion(value, cells.dropna().unique())}")
+            rows = rows.keeping(kept, f"{name} is not {value}")
+        return rows
+
+    def keeping(self, kept: pd.Series, why_not: str) -> Self:
+        note = [] if kept.all() else [f"{(~kept).sum()} rows are left out because {why_not}."]
+        return type(self)(self.table[kept], [*self.notes, *note])
+
+    def column(self, name: str, *, numeric: bool = False, blanking: Iterable[str] = ()) -> pd.Series:
+        values = column(self.table, name).rename_axis("row")
+        values = values.mask(is_among(values, blanking))
+        return numbers(known(values)) if numeric else values
+
+    def typed(self, name: str) -> pd.Series:
+        return typed(self.column(name))
+
+    def ids(self, name: str) -> pd.Series:
+        return self.column(name).map(clean, na_action="ignore").astype("str")

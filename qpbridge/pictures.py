@@ -1,0 +1,64 @@
+"""Pictures to check a result by."""
+
+import io
+from collections.abc import Iterable, Sequence
+
+import geopandas as gpd
+import numpy as np
+import shapely
+from PIL import Image, ImageDraw
+
+from qpanalysis.arrays import Floats, Rgb
+from qpanalysis.pixels import Bounds, PixelSource, downsample_to_fit
+
+_PRESENT, _MISSING = "#0072b2", "#d55e00"
+_CELL_UM, _CELL_PX = 24.0, 64
+
+
+def jpeg(pixels: Rgb) -> bytes:
+    content = io.BytesIO()
+    Image.fromarray(pixels).save(content, "JPEG", quality=80)
+    return content.getvalue()
+
+
+def outlined(source: PixelSource, shape: shapely.Geometry, side_px: int = 512) -> Rgb:
+    """What lies within a shape's bounds, with the shape drawn on it."""
+    return _drawn(source, shape.bounds, side_px, [(shape, _PRESENT, "")])
+
+
+def grid_picture(source: PixelSource, cores: gpd.GeoDataFrame, side_px: int = 1600) -> Rgb:
+    """The whole slide with each core's label. Missing cores are orange."""
+    colours = np.where(cores["missing"], _MISSING, _PRESENT).tolist()
+    marks = zip(cores["outline"], colours, cores["name"].fillna(""), strict=True)
+    return _drawn(source, (0, 0, source.width, source.height), side_px, marks)
+
+
+def cell_strip(source: PixelSource, centres: Floats, outlines: Sequence[object], pixel_size_um: float) -> Rgb:
+    """Cells side by side, each with its outline."""
+    reach = _CELL_UM / pixel_size_um / 2
+    tiles = [np.zeros((_CELL_PX, 0, 3), np.uint8)]
+    for (x, y), outline in zip(centres, outlines, strict=True):
+        bounds = x - reach, y - reach, x + reach, y + reach
+        tiles.append(_drawn(source, bounds, _CELL_PX, [(outline, _PRESENT, "")], enlarge=True))
+    return np.hstack(tiles)
+
+
+def _drawn(
+    source: PixelSource,
+    bounds: Bounds,
+    side_px: int,
+    marks: Iterable[tuple[shapely.Geometry, str, str]],
+    *,
+    enlarge: bool = False,
+) -> Rgb:
+    downsample = (bounds[2] - bounds[0]) / side_px if enlarge else downsample_to_fit(bounds, side_px)
+    image = Image.fromarray(source.read(bounds, downsample))
+    pen = ImageDraw.Draw(image)
+    for shape, colour, label in marks:
+        placed = shapely.transform(shape, lambda xy: (xy - bounds[:2]) / downsample)
+        for ring in shapely.get_rings(shapely.get_parts(placed)):
+            pen.line(list(ring.coords), colour, 1 + side_px // 1000)
+        if label:
+            centre = placed.centroid.x, placed.centroid.y
+            pen.text(centre, label, "black", anchor="mm", font_size=14, stroke_width=2, stroke_fill="white")
+    return np.asarray(image)

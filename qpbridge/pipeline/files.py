@@ -1,0 +1,53 @@
+"""The tables and pictures that a study's measurements leave."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from qpbridge.outputs import file_name
+from qpbridge.pipeline.accounting import identities, region_table, section_table
+from qpbridge.pipeline.cache import Stored
+from qpbridge.pipeline.state import State
+from qpbridge.tables import write_csv
+
+
+def feature_table(state: State) -> pd.DataFrame:
+    regions = region_table(state).loc[state.features.index]
+    table = identities(regions)
+    if state.study.outcome:  # blank for the excluded, so that `model` on this file uses the same rows
+        used = regions["reason"].isna() & ~regions["cohort"].isin(state.study.model.external)
+        table = table.assign(outcome=regions["outcome"].where(used))
+    return table.join(state.features)
+
+
+def write_measurements(state: State, folder: Path) -> None:
+    marks = state.review.segmentation
+    tables = {
+        "features": feature_table(state),
+        "regions": region_table(state).drop(columns="case"),
+        "sections": section_table(state),
+        "table1": state.characteristics,
+        "inclusion": state.inclusion,
+        "segmentation_check": marks.fields.reset_index(names="field") if marks else pd.DataFrame(),
+    }
+    for name, table in tables.items():
+        if len(table):
+            write_csv(table, folder / f"{name}.csv")
+    for parts, stored in _stored_files(state):
+        if stored:
+            path = folder.joinpath(*map(file_name, parts[:-1]), file_name(parts[-1]) + stored.path.suffix)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(stored.path, path)
+
+
+def _stored_files(state: State) -> Iterator[tuple[tuple[str, ...], Stored | None]]:
+    for kind in ("grids", "galleries"):
+        yield from ((("pictures", kind, name), one) for name, one in getattr(state.review, kind).items())
+    for section in state.sections:
+        image, label = section.image.name, section.label or "whole"
+        yield ("pictures", "problems", image, label), section.problem.picture if section.problem else None
+        for fixed, alignment in section.alignments.items():
+            for stored in (alignment.file if alignment.passed else None, alignment.overlay):
+                yield ("registration", f"{image} to {fixed}", label), stored

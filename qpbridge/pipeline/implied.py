@@ -1,0 +1,33 @@
+"""The study that a command's sources imply, for commands that can do without a study file."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from qpbridge.errors import InputError
+from qpbridge.pipeline.cache import Cache
+from qpbridge.pipeline.run import CACHE_FOLDER
+from qpbridge.pipeline.runner import Runner, scratch_runner
+from qpbridge.study.init import init_study
+from qpbridge.study.loading import load_study
+from qpbridge.study.settings import Study
+
+
+def is_study_file(path: Path) -> bool:
+    return path.suffix.lower() == ".toml"
+
+
+@contextmanager
+def study_of(
+    sources: Sequence[Path], workers: int | None, **options: Any
+) -> Iterator[tuple[Study, Runner, Path]]:
+    """A study, its runner and its file: the one given, else what `init` would write with these options."""
+    if not any(map(is_study_file, sources)):
+        with scratch_runner(workers) as runner:
+            [path, *_] = init_study(sources, runner.cache.folder / "study.toml", **options)
+            yield load_study(path), runner, path
+        return
+    if len(sources) > 1 or any(options.values()):
+        raise InputError("A study file names its own sources, tables, maps and pixel size. Give it alone.")
+    yield load_study(sources[0]), Runner(Cache(sources[0].parent / CACHE_FOLDER), workers), sources[0]

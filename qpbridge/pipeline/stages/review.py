@@ -1,0 +1,83 @@
+"""Evidence for a person to judge the cells by: threshold galleries, and the segmentation check."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import shapely
+
+from qpanalysis import segmentation
+from qpbridge.errors import InputError
+from qpbridge.objects.micrometres import in_um, nuclei_um
+from qpbridge.objects.table import positions
+from qpbridge.pictures import cell_strip, jpeg
+from qpbridge.pipeline.annotations import Annotations
+from qpbridge.pipeline.cache import Cache, Stored, Table
+from qpbridge.pipeline.state import State
+from qpbridge.slides import SlideFile
+
+_GALLERY_SECTIONS, _CELLS_A_SECTION = 7, 2
+_SHAPES = ["outline", "nucleus", "object_type"]
+
+
+def draw_galleries(state: State) -> State:
+    """For each marker that has a threshold, cells just under it above cells just over it."""
+    tasks = {}
+    for stain in dict.fromkeys(image.stain for image in state.images if image.is_ihc and state.reads_slides):
+        marker = state.study.marker(stain)
+        column = segmentation.dab_column(marker.compartment)
+        sections = [
+            (s.image.slide_file(), s.cells.table, s.image.pixel_size_um)
+            for s in state.usable
+            if s.image.stain == stain and s.cells and (s.cells.ours or s.cell_values)
+        ]
+        if sections and not (marker.learn or marker.classifier):
+            spread = sections[:: -(-len(sections) // _GALLERY_SECTIONS)]
+            tasks[stain] = partial(_gallery, state.runner.cache, spread, column, marker.threshold[0])
+    found = state.runner.run("Drawing galleries", tasks)
+    return state.showing(galleries={stain: one for stain, one in found.items() if isinstance(one, Stored)})
+
+
+def _gallery(
+    cache: Cache, sections: Sequence[tuple[SlideFile, Table, float]], column: str, threshold: float
+) -> Stored | None:
+    strips: list[list[np.ndarray]] = [[], []]
+    for file, table, um in sections:
+        cells = table.load([*_SHAPES, column])
+        sides = segmentation.borderline_cells(cells[column].to_numpy(), threshold, _CELLS_A_SECTION)
+        for strip, rows in zip(strips, sides, strict=True):
+            chosen = cells.iloc[rows]
+            strip.append(cell_strip(file.open(), positions(chosen), [*chosen["outline"]], um))
+    under, over = map(np.hstack, strips)
+    if not (width := max(under.shape[1], over.shape[1])):
+        return None
+    padded = [
+        np.pad(row, [(0, 4), (0, width - row.shape[1]), (0, 0)], constant_values=255) for row in (under, over)
+    ]
+    return cache.keep(jpeg(np.vstack(padded)), ".jpg")
+
+
+def check_segmentation(state: State) -> State:
+    """Each annotation of the class `check` is a field in which the user has marked every nucleus."""
+    if (name := state.study.cells.check) is None or state.trained:
+        return state
+    annotations, fields = Annotations(state), {}
+    for section in state.usable:
+        image, um = section.image.name, section.image.pixel_size_um
+        for field in annotations.near(image, section.outline, [name]).itertuples():
+            if section.cells and (seen := field.outline & section.reach).area > 0:
+                marks = annotations.near(image, field.outline)
+                marks = marks[(marks.area == 0) | (marks["parent_id"] == field.object_id)]
+                nuclei = nuclei_um(section.cells.table.load(_SHAPES), um)
+                fields[f"{image}/{section.label} {field.object_id[:8]}"] = segmentation.MarkedField(
+                    in_um(seen, um),
+                    in_um(marks["outline"].to_numpy(), um),
+                    nuclei[shapely.is_geometry(nuclei)],
+                )
+    found = segmentation.check_segmentation(fields)
+    if not found.fields["marked"].any():
+        raise InputError(f"The annotations of class '{name}' hold no marks. Put a point on each nucleus.")
+    return state.showing(segmentation=found).noting(
+        f"Against your marks in {len(fields)} fields, detection has a precision of {found.precision:.2f} and a "
+        f"recall of {found.recall:.2f}."
+    )

@@ -1,0 +1,182 @@
+"""The `predict` command: a saved model on a new study, or on a table of features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from qpanalysis.errors import AnalysisError
+from qpbridge.errors import InputError, listing
+from qpbridge.modelling.dataset import Dataset
+from qpbridge.modelling.rows import Rows
+from qpbridge.modelling.saved import SavedModel, load_model, model_file, row_hashes
+from qpbridge.modelling.validation import score_saved
+from qpbridge.modelling.verdict import auc_text
+from qpbridge.outputs import IDENTITY, Outputs, write_json
+from qpbridge.pipeline.accounting import identities, region_table
+from qpbridge.pipeline.files import write_measurements
+from qpbridge.pipeline.implied import is_study_file, study_of
+from qpbridge.pipeline.recipe import follow_recipe
+from qpbridge.pipeline.record import run_record
+from qpbridge.pipeline.run import measure
+from qpbridge.pipeline.summary import has_failures, summary
+from qpbridge.pipeline.write_back import apply_changes, write_changes
+from qpbridge.qupath.results import file_digest
+from qpbridge.study import guesses
+from qpbridge.study.clinical import Clinical
+from qpbridge.study.settings import ClinicalSettings, ModelSettings
+from qpbridge.study.values import known, spelling
+from qpbridge.tables import TABLE_SUFFIXES, read_table, write_csv
+
+_NOT_TRAINING: dict[str, Any] = {
+    "outcome": None,
+    "survival": None,
+    "characteristics": [],
+    "model": ModelSettings(),
+}
+
+
+@dataclass(frozen=True)
+class Predicted:
+    table: pd.DataFrame
+    outside: pd.DataFrame  # values beyond the training range
+    metrics: dict[str, Any] | None  # where outcomes are known
+    notes: list[str]
+    has_failures: bool = False
+
+    def write(self, folder: Path) -> None:
+        write_csv(self.table, folder / "predictions.csv")
+        write_csv(self.outside, folder / "outside_training.csv")
+        if self.metrics:
+            write_json({"format": 1, **self.metrics}, folder / "metrics.json")
+
+
+def predict(
+    model: Path,
+    source: Path,
+    out: Path,
+    *,
+    clinical: Sequence[Path] = (),
+    patient: str | None = None,
+    maps: Sequence[Path] = (),
+    pixel_size_um: float | None = None,
+    sheet: str | None = None,
+    write_back: bool = False,
+    workers: int | None = None,
+) -> Predicted:
+    file, outputs = model_file(model), Outputs(out)
+    saved = load_model(file)
+    if out.resolve() in file.resolve().parents[:2]:
+        raise InputError(f"{out} holds the model's own results, which would be replaced. Give another --out.")
+    if source.suffix.lower() in TABLE_SUFFIXES:
+        predicted = _from_table(saved, Rows.read(source, sheet, {}), patient, clinical)
+        inputs = {path.name: file_digest(path) for path in (file, source, *clinical)}
+        with outputs.replacing({"inputs": inputs, "notes": predicted.notes}) as folder:
+            predicted.write(folder)
+        return predicted
+    if not (saved.recipe or is_study_file(source)):
+        raise InputError(f"{file} was fitted on a table. Give a table of the same features, or a study file.")
+
+    options = {"clinical": clinical, "maps": maps, "pixel_size_um": pixel_size_um, "sheet": sheet}
+    with study_of([source], workers, **options) as (study, runner, path):
+        study, settled = follow_recipe(study, saved.recipe, file) if saved.recipe else (study, None)
+        state = measure(study.model_copy(update=_NOT_TRAINING), runner, settled)
+        regions = region_table(state).loc[state.features.index]
+        # A patient with no clinical row still has a prediction, but one whom the study filters out has none.
+        regions = regions[regions["case"].map(state.patients.excluded).isna()]
+        data = _dataset(saved, identities(regions), state.features, state.patients.clinical, regions["case"])
+        predicted = _predicted(saved, data)
+        if write_back and predicted.table["in_training"].any():
+            raise InputError("These regions trained the model, and keep their out-of-fold results in QuPath.")
+        state = replace(state, predictions=(saved.outcome, predicted.table[~predicted.table["in_training"]]))
+        with outputs.replacing(run_record(state, path) | {"model": file_digest(file)}) as folder:
+            write_measurements(state, folder)
+            write_changes(state, folder)
+            predicted.write(folder)
+        notes = [*summary(state), *predicted.notes, *apply_changes(state, out, now=write_back)]
+        return replace(predicted, notes=notes, has_failures=has_failures(state))
+
+
+def _from_table(saved: SavedModel, rows: Rows, patient: str | None, tables: Sequence[Path]) -> Predicted:
+    identity = rows.table.filter(IDENTITY[:1]).assign(row=rows.table.index)
+    if patient := patient or guesses.heading(rows.table, guesses.PATIENT):
+        identity["patient"] = rows.ids(patient)
+    elif tables:
+        raise InputError("To join --clinical, name the table's column of patients with --patient.")
+    if set(IDENTITY) <= set(rows.table) and "specimen" in rows.table:
+        identity["specimen"] = rows.ids("specimen")
+    clinical = Clinical(
+        [ClinicalSettings(file=t, patient=guesses.patient_column(read_table(t))) for t in tables]
+    )
+    return _predicted(saved, _dataset(saved, identity, rows, clinical, identity.get("patient")))
+
+
+def _dataset(
+    saved: SavedModel,
+    rows: pd.DataFrame,
+    own: pd.DataFrame | Rows,
+    clinical: Clinical,
+    cases: pd.Series | None,
+) -> Dataset:
+    """Each column comes from the new features where they have it, else from the clinical tables."""
+
+    def find(name: str, *, numeric: bool, blanking: Sequence[str] = ()) -> pd.Series | None:
+        if isinstance(own, Rows) and name in own.table:
+            return own.column(name, numeric=numeric, blanking=blanking)
+        if not isinstance(own, Rows) and name in own:
+            return own[name]
+        if cases is not None and clinical.has(name):
+            return cases.map(clinical.column(name, numeric=numeric, blanking=blanking))
+        return None
+
+    features = {name: found for name in saved.features if (found := find(name, numeric=True)) is not None}
+    predictors = {}
+    for name in saved.predictors:
+        if (found := find(name, numeric=name not in saved.levels)) is not None:
+            predictors[name] = _as_trained(found, saved.levels[name]) if name in saved.levels else found
+        elif any(used.partition("=")[0] == f"clinical.{name}" for used in saved.used):
+            raise InputError(
+                f"The model needs the clinical column '{name}'. Give a table of it with --clinical."
+            )
+    outcome = saved.outcome
+    if (values := find(outcome.name, numeric=bool(outcome.cuts), blanking=outcome.leave_out)) is not None:
+        is_class = values.dropna().isin([outcome.negative, outcome.positive]).all()
+        rows = rows.assign(outcome=values.astype("str") if is_class else outcome.classes(values))
+    return Dataset(pd.DataFrame(features, rows.index), rows, pd.DataFrame(predictors, rows.index))
+
+
+def _as_trained(texts: pd.Series, levels: Sequence[str]) -> pd.Series:
+    """`male` is the level `Male`. Any other value stays, to be refused."""
+    texts, trained = known(texts.astype("str")), pd.Series(levels, dtype="str")
+    return spelling(texts).map(dict(zip(spelling(trained), trained, strict=True))).fillna(texts).astype("str")
+
+
+def _predicted(saved: SavedModel, data: Dataset) -> Predicted:
+    inputs, table = saved.inputs(data), saved.predict(data)
+    table["in_training"] = pd.Index(row_hashes(inputs)).isin(saved.training_rows)
+    notes = [f"Predicted {saved.outcome.name} for {table['probability'].count()} of {len(table)} rows."]
+    if len(outside := saved.model.outside_training(inputs)):
+        counts = listing(
+            (f"{name} ({count})" for name, count in outside["feature"].value_counts().items()), 4
+        )
+        notes.append(
+            f"{outside['row'].nunique()} rows have a feature that is missing or outside the training range, "
+            f"where the model is untested: {counts}. See outside_training.csv."
+        )
+    if seen := table["in_training"].sum():
+        notes.append(
+            f"{seen} rows have the very values of training rows, so say nothing of how good the model is."
+        )
+    metrics = None
+    if {"outcome", "patient"} <= set(table):
+        unseen = ~table["patient"].isin(table.loc[table["in_training"], "patient"])
+        try:
+            metrics = score_saved(
+                saved, data.take(unseen & table[["outcome", "patient"]].notna().all(axis=1))
+            )
+            notes.append(f"{auc_text(metrics)}, in {metrics['patients']} patients with a known outcome.")
+        except AnalysisError as error:
+            notes.append(f"The predictions are not scored: {error}.")
+    return Predicted(table, outside, metrics, notes)
