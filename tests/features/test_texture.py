@@ -7,7 +7,8 @@ from scipy import ndimage, stats
 from skimage.feature import graycomatrix, graycoprops
 
 from qpanalysis.features import Sample, describe_tiles, find_feature_set
-from qpanalysis.features.cooccurrence import MASKED, cooccurrence_matrices, cooccurrence_statistics
+from qpanalysis.features.cooccurrence import Distributions, cooccurrence_statistics
+from qpanalysis.features.level_counts import MASKED, count_levels
 from qpanalysis.segmentation.stains import STANDARD_VECTORS, Stains
 
 TEXTURE = find_feature_set("texture")
@@ -47,12 +48,21 @@ def skimage_matrices(tile, levels=32):
     return counts / counts.sum(axis=(1, 2), keepdims=True)
 
 
-def test_matrices_agree_with_scikit_image():
-    np.testing.assert_allclose(cooccurrence_matrices(TILE[None])[0], skimage_matrices(TILE), rtol=1e-14)
-    masked = np.where(AMOUNTS[1, :61, :47] > 0.35, MASKED, TILE).astype(np.uint8)
-    np.testing.assert_allclose(
-        cooccurrence_matrices(masked[None])[0], skimage_matrices(masked, 33), rtol=1e-14
-    )
+@pytest.mark.parametrize(
+    "tile",
+    [
+        TILE,
+        np.where(AMOUNTS[1, :61, :47] > 0.35, MASKED, TILE),
+        *(np.random.default_rng(0).integers(33, size=shape) for shape in [(6, 6), (9, 11), (300, 420)]),
+        np.full((400, 400), 31),
+    ],
+    ids=["plain", "masked", "tiny", "no spare margin", "large", "more alike than 16 bits hold"],
+)
+def test_matrices_agree_with_scikit_image(tile):
+    tile = tile.astype(np.uint8)
+    _, (histogram, matrices) = count_levels(np.array([np.zeros_like(tile), tile]))
+    np.testing.assert_allclose(matrices, skimage_matrices(tile, 33), rtol=1e-14)
+    np.testing.assert_array_equal(histogram, np.bincount(tile.ravel(), minlength=32)[:32])
 
 
 def test_statistics_agree_with_scikit_image_and_their_formulas():
@@ -74,7 +84,9 @@ def test_statistics_agree_with_scikit_image_and_their_formulas():
     for name, their_name in (theirs | {"energy": "ASM", "homogeneity2": "homogeneity"}).items():
         expected[name] = graycoprops(p[:, :, None, None], their_name).item()
     assert len(expected) == 21
-    assert {k: float(v) for k, v in cooccurrence_statistics(p).items()} == pytest.approx(expected, rel=1e-9)
+    assert {
+        k: v.item() for k, v in cooccurrence_statistics(Distributions.of(p[None])).items()
+    } == pytest.approx(expected, rel=1e-9)
     assert describe_tiles(TILE[None])["glcm_contrast_d3_a45"] == pytest.approx(expected["contrast"])
 
 

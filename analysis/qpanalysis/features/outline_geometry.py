@@ -1,4 +1,8 @@
-"""Compiled measurements of closed outlines. A ring is its vertices as x + iy, without the first repeated."""
+"""Compiled measurements of closed outlines. A ring is its vertices as x + iy, without the first repeated.
+
+These are plain loops on purpose: each NumPy function or array expression would add to the first call's
+compile time.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,30 +17,37 @@ _SMOOTHING_UM = 1.0
 _CURVE_POINTS = 128
 _PROTRUDING, _INDENTED = 2.0, -0.5  # curvature, in units of that of a circle with the same perimeter
 _ROUNDING = 1e-7
+_OBLIQUE = 1 - 0.6180339887j
 
 
-@compiled
 def measure_rings(vertices: Ring, counts: Integers) -> Floats:
     """For closed rings laid end to end: every descriptor after the area, in order, then the orientation."""
     table = np.full((len(counts), SHAPE_COLUMNS), np.nan)
-    end = 0
-    for row in range(len(counts)):
-        start, end = end, end + counts[row]
-        if counts[row] < 4:
+    ends = np.cumsum(counts)
+    _measure(table, vertices - vertices[np.repeat(ends - counts, counts)], ends - counts, ends)
+    table[:, -1] = np.degrees(table[:, -1]) % 180
+    return table
+
+
+@compiled
+def _measure(table: Floats, vertices: Ring, starts: Integers, ends: Integers) -> None:
+    for row in range(len(table)):
+        if ends[row] - starts[row] < 4:
             continue
-        drawn = _corners(vertices[start : end - 1] - vertices[start])
+        drawn = _corners(vertices[starts[row] : ends[row] - 1])
         if len(drawn) < 3:
             continue
         signed_area = _moments(drawn)[0]
         area = abs(signed_area)
-        ring = _with_area(_without_stairs(drawn if signed_area > 0 else drawn[::-1].copy()), area)
+        for i in range(len(drawn) // 2 if signed_area < 0 else 0):
+            drawn[i], drawn[-1 - i] = drawn[-1 - i], drawn[i]
+        ring = _with_area(_without_stairs(drawn), area)
         _, _, polar_moment, anisotropy = _moments(ring)
         perimeter, hull = _perimeter(ring), _hull(ring)
         hull_area, hull_perimeter = _moments(hull)[0], _perimeter(hull)
         longest, shortest, elongation = _calipers(hull)
         curve = _with_area(_smooth_curve(ring, perimeter), area)
-        curvature = _curvature(curve)
-        relative = curvature * _perimeter(curve) / (2 * np.pi)
+        mean, least, most, spread, protrusions, indentations = _curvature(curve)
         has_axis = abs(anisotropy) > 1e-6 * polar_moment
         values = (
             perimeter,
@@ -49,18 +60,17 @@ def measure_rings(vertices: Ring, counts: Integers) -> Floats:
             shortest,
             elongation,
             _box_dimension(curve),
-            curvature.mean(),
-            curvature.min(),
-            curvature.max(),
-            curvature.std(),
-            _runs(relative > _PROTRUDING),
-            _runs(relative < _INDENTED),
+            mean,
+            least,
+            most,
+            spread,
+            protrusions,
+            indentations,
             polar_moment,
-            np.degrees(np.angle(anisotropy) / 2) % 180 if has_axis else np.nan,
+            np.arctan2(anisotropy.imag, anisotropy.real) / 2 if has_axis else np.nan,
         )
-        for column, value in enumerate(values):
-            table[row, column] = value
-    return table
+        for column in range(SHAPE_COLUMNS):
+            table[row, column] = values[column]
 
 
 @compiled
@@ -97,15 +107,18 @@ def _moments(ring: Ring) -> tuple[float, complex, float, complex]:
 
 @compiled
 def _with_area(ring: Ring, area: float) -> Ring:
-    """The ring centred on its centroid, and scaled to win back what smoothing took."""
+    """Centre the ring on its centroid, and scale it to win back what smoothing took."""
     own_area, centroid, _, _ = _moments(ring)
-    return np.asarray((ring - centroid) * np.sqrt(area / abs(own_area)))
+    scale = np.sqrt(area / abs(own_area))
+    for i in range(len(ring)):
+        ring[i] = (ring[i] - centroid) * scale
+    return ring
 
 
 @compiled
 def _corners(ring: Ring) -> Ring:
     """The ring without the vertices that repeat, or at which it does not turn."""
-    corners, count, previous = np.empty_like(ring), 0, len(ring) - 1
+    corners, count, previous = np.empty(len(ring), np.complex128), 0, len(ring) - 1
     while previous > 0 and ring[previous] == ring[0]:
         previous -= 1
     before = ring[0] - ring[previous]
@@ -124,9 +137,9 @@ def _without_stairs(ring: Ring) -> Ring:
     """Cut off the corners of pixel steps: short edges that turn left at one end and right at the other."""
     n = len(ring)
     longest = min(_LONGEST_STAIR_UM, _perimeter(ring) / 20) * (1 + _ROUNDING)
-    left, cut = np.empty(n, np.bool_), np.zeros(n, np.bool_)
+    left, cut = np.empty(n, np.int64), np.empty(n, np.int64)
     for i in range(n):
-        left[i] = _cross(ring[i] - ring[i - 1], ring[i + 1 - n] - ring[i]) > 0
+        left[i], cut[i] = _cross(ring[i] - ring[i - 1], ring[i + 1 - n] - ring[i]) > 0, False
     for i in range(n):
         if left[i] != left[i - 1] and _square(ring[i] - ring[i - 1]) < longest**2:
             cut[i] = cut[i - 1] = True
@@ -143,18 +156,43 @@ def _without_stairs(ring: Ring) -> Ring:
 
 @compiled
 def _hull(ring: Ring) -> Ring:
-    """Andrew's monotone chain, along an oblique axis on which no two vertices tie."""
-    ordered = ring[np.argsort(ring.real + 0.6180339887 * ring.imag)]
-    hull, count = np.empty(2 * len(ring), np.complex128), 0
-    for side in (ordered, ordered[::-1].copy()):
+    """Andrew's monotone chain."""
+    ordered, hull, count = _sorted(ring), np.empty(2 * len(ring), np.complex128), 0
+    for backwards in range(2):
         first = count
-        for z in side:
+        for i in range(len(ring)):
+            z = ordered[-1 - i if backwards else i]
             while count > first + 1 and _cross(hull[count - 1] - hull[count - 2], z - hull[count - 1]) <= 0:
                 count -= 1
             hull[count] = z
             count += 1
         count -= 1
     return hull[:count]
+
+
+@compiled
+def _sorted(ring: Ring) -> Ring:
+    """Shell's sort, along an oblique axis on which no two vertices tie."""
+    ordered, gap = np.empty(len(ring), np.complex128), len(ring)
+    for i in range(len(ring)):
+        ordered[i] = ring[i]
+    while gap > 1:
+        gap = gap // 3 + 1
+        for i in range(gap, len(ring)):
+            z, place = ordered[i], i
+            while place >= gap and ((ordered[place - gap] - z) * _OBLIQUE).real > 0:
+                ordered[place], place = ordered[place - gap], place - gap
+            ordered[place] = z
+    return ordered
+
+
+@compiled
+def _furthest(ring: Ring) -> int:
+    furthest = 0
+    for i in range(len(ring)):
+        if _square(ring[i]) > _square(ring[furthest]):
+            furthest = i
+    return furthest
 
 
 @compiled
@@ -182,7 +220,7 @@ def _calipers(hull: Ring) -> tuple[float, float, float]:
 def _smooth_curve(ring: Ring, perimeter: float) -> Ring:
     """Evenly spaced points under a Gaussian, in a frame set by the vertex furthest from the centroid."""
     n, step = _CURVE_POINTS, perimeter / _CURVE_POINTS
-    vertex = int(np.argmax(ring.real**2 + ring.imag**2))
+    vertex = _furthest(ring)
     turn = ring[vertex].conjugate() * (1 / abs(ring[vertex]))
     even, passed, length, edge = np.empty(3 * n, np.complex128), 0.0, 0.0, 0j
     vertex -= len(ring)
@@ -195,31 +233,41 @@ def _smooth_curve(ring: Ring, perimeter: float) -> Ring:
             ring[vertex - 1] + edge * ((i * step - passed) / length)
         ) * turn
     sigma = min(max(_SMOOTHING_UM / step, n / 64), n / 16)
-    source, curve = even.view(np.float64), np.zeros(2 * n)
+    curve = np.empty(n, np.complex128)
+    curve.fill(0)
+    source, target = even.view(np.float64), curve.view(np.float64)
     for shift in range(-int(4 * sigma), int(4 * sigma) + 1):
-        weight, shifted = np.exp(-0.5 * (shift / sigma) ** 2), source[2 * (n + shift) :]
+        weight, shifted = np.exp(-0.5 * shift * shift / (sigma * sigma)), source[2 * (n + shift) :]
         for i in range(2 * n):
-            curve[i] += weight * shifted[i]
-    return curve.view(np.complex128)
+            target[i] += weight * shifted[i]
+    return curve
 
 
 @compiled
-def _curvature(curve: Ring) -> Floats:
-    """That of the circle through each point and its two neighbours; negative where the curve is concave."""
-    curvature = np.empty(len(curve))
+def _curvature(curve: Ring) -> tuple[float, float, float, float, float, float]:
+    """Its mean, least, greatest and SD, and the counts of protrusions and indentations."""
+    circle, previous = 2 * np.pi / _perimeter(curve), _curvature_at(curve, len(curve) - 1)
+    origin, least, most = previous, previous, previous
+    total = squares = protrusions = indentations = 0.0
     for i in range(len(curve)):
-        before, after = curve[i - 1] - curve[i - 2], curve[i] - curve[i - 1]
-        sides = np.sqrt(_square(before) * _square(after) * _square(before + after))
-        curvature[i] = 2 * _cross(before, after) / sides
-    return curvature
+        here = _curvature_at(curve, i)
+        total, squares = total + (here - origin), squares + (here - origin) * (here - origin)
+        least, most = min(least, here), max(most, here)
+        protrusions += here > _PROTRUDING * circle >= previous
+        indentations += here < _INDENTED * circle <= previous
+        previous = here
+    mean = total / len(curve)
+    spread = np.sqrt(max(squares / len(curve) - mean * mean, 0.0))
+    return origin + mean, least, most, spread, protrusions, indentations
 
 
 @compiled
-def _runs(flags: NDArray[np.bool_]) -> float:
-    count = 0.0
-    for i in range(len(flags)):
-        count += flags[i] and not flags[i - 1]
-    return count
+def _curvature_at(curve: Ring, i: int) -> float:
+    """That of the circle through three points in a row; negative where the curve is concave."""
+    before, after = curve[i - 1] - curve[i - 2], curve[i] - curve[i - 1]
+    return float(
+        2 * _cross(before, after) / np.sqrt(_square(before) * _square(after) * _square(before + after))
+    )
 
 
 @compiled
@@ -228,11 +276,11 @@ def _box_dimension(curve: Ring) -> float:
 
     Widening the picture by a box and counting its bits sums the box count over every offset of the grid.
     """
-    scale = 23 / np.sqrt(np.max(curve.real**2 + curve.imag**2)) * (1 - _ROUNDING)
+    scale = 23 / abs(curve[_furthest(curve)]) * (1 - _ROUNDING)
     rows, small, large = np.empty(64, np.int64), 0, 0
-    for angle in (1, 3, 5, 7):
-        rows[:] = 0
-        turn = np.exp(1j * np.pi * angle / 16) * scale
+    for angle in range(1, 8, 2):
+        rows.fill(0)
+        turn = complex(np.cos(np.pi * angle / 16), np.sin(np.pi * angle / 16)) * scale
         for i in range(len(curve)):
             start, edge = curve[i - 1] * turn + (23 + 23j), (curve[i] - curve[i - 1]) * turn
             for along in (0.125, 0.375, 0.625, 0.875):

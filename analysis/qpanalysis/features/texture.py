@@ -7,15 +7,14 @@ from numpy.typing import NDArray
 
 from qpanalysis.arrays import Floats
 from qpanalysis.features.cooccurrence import (
-    LEVELS,
-    OFFSETS,
+    Distributions,
     central_moment,
-    cooccurrence_matrices,
     cooccurrence_statistics,
     entropy_nats,
     mean_level,
 )
 from qpanalysis.features.feature_set import Feature, FeatureSet, Result
+from qpanalysis.features.level_counts import LEVELS, OFFSETS, count_levels
 from qpanalysis.features.sample import Sample
 from qpanalysis.features.summaries import WITH_SD, summarise
 from qpanalysis.features.tiles import TextureSettings, grey_tiles
@@ -63,17 +62,22 @@ _PIXELS_AT_ONCE = 1_000_000
 
 def describe_tiles(tiles: NDArray[np.uint8]) -> dict[str, Floats]:
     """13 first-order and 12 × 21 co-occurrence statistics for each tile of a stack, in 32 grey levels."""
-    second_order = cooccurrence_statistics(cooccurrence_matrices(tiles))
-    return _first_order(tiles) | {
+    histograms, parts = (
+        np.empty((len(tiles), LEVELS)),
+        Distributions.zeros((len(tiles), len(OFFSETS)), LEVELS),
+    )
+    for row, (histogram, matrices) in enumerate(count_levels(tiles)):
+        histograms[row] = histogram
+        parts.fill(row, matrices)
+    second_order = cooccurrence_statistics(parts)
+    return _first_order(histograms, tiles.shape[1] * tiles.shape[2]) | {
         f"glcm_{name}_{offset}": values[:, column]
         for name, values in second_order.items()
         for column, offset in enumerate(OFFSETS)
     }
 
 
-def _first_order(tiles: NDArray[np.uint8]) -> dict[str, Floats]:
-    counts = np.array([np.bincount(tile.ravel(), minlength=LEVELS)[:LEVELS] for tile in tiles], float)
-    counts = counts.reshape(-1, LEVELS)
+def _first_order(counts: Floats, whole_tile: int) -> dict[str, Floats]:
     counts[counts.sum(axis=1) < 2] = np.nan
     pixels, levels, below = counts.sum(axis=1), np.arange(LEVELS), counts.cumsum(axis=1)
     shares = counts / pixels[:, None]
@@ -85,7 +89,7 @@ def _first_order(tiles: NDArray[np.uint8]) -> dict[str, Floats]:
         return np.where(np.isnan(pixels), np.nan, (rank >= below.T).sum(axis=0))
 
     return {
-        "energy": mean_square * tiles.shape[1] * tiles.shape[2],
+        "energy": mean_square * whole_tile,
         "entropy": entropy_nats(shares) / np.log(2),
         "uniformity": (shares**2).sum(axis=1),
         "kurtosis": central_moment(shares, 4) / spread**4 - 3,

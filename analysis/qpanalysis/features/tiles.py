@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from qpanalysis.arrays import Flags, Floats, Rgb, Shapes
-from qpanalysis.features.cooccurrence import LEVELS, MASKED
 from qpanalysis.features.feature_set import Settings
+from qpanalysis.features.level_counts import LEVELS, MASKED
 from qpanalysis.features.sample import Sample
 
 Colour = tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat]

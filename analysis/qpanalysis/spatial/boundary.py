@@ -30,7 +30,8 @@ class Boundary:
         grid = Grid(edges.mean(axis=1), reach + piece / 2)
         self._edges, self._runs = edges[grid.order], grid.runs(points)
         self._points, self._reach = points, float(reach)
-        self.distance = _distances(points, self._edges, self._runs, self._reach)
+        self.distance = np.full(len(points), np.inf)
+        _lower_distances(self.distance, points, self._edges, self._runs, self._reach)
 
     def rim_shares(self, rows: Integers, radii: Floats) -> Floats:
         """The share in the window of a circle of each radius about the point in the matching row.
@@ -62,15 +63,13 @@ def _subtended(offset: float, start: float, end: float) -> float:
 
 
 @compiled
-def _distances(points: Floats, edges: Floats, runs: Integers, reach: float) -> Floats:
-    distances = np.full(len(points), np.inf)
+def _lower_distances(distances: Floats, points: Floats, edges: Floats, runs: Integers, reach: float) -> None:
     for i in range(len(points)):
         for run in range(3):
             for edge in range(runs[i, run, 0], runs[i, run, 1]):
                 distance = _view(points[i, 0], points[i, 1], edges, edge)[0]
                 if distance <= reach:
                     distances[i] = min(distances[i], distance)
-    return distances
 
 
 @compiled
@@ -85,12 +84,13 @@ def _shares(
     of_area: bool,
 ) -> Floats:
     """As much of a circle lies outside as the signed angle that the edges subtend inside it."""
-    shares = np.ones(len(rows))
+    shares = np.empty(len(rows))
     views, touching = np.empty((len(edges), 6)), _TOUCHING * reach
     viewer, seen, whole = -1, 0, 0.0
     for query in range(len(rows)):
         row, radius = rows[query], max(radii[query], 2 * touching)
         if distances[row] >= radius:
+            shares[query] = 1
             continue
         if row != viewer:
             x, y, viewer = points[row, 0], points[row, 1], row

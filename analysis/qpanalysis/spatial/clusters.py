@@ -41,10 +41,10 @@ def find_clusters(points: Floats, *, max_edge: float = 20.0, min_size: int = 30)
     label_of[large] = np.arange(len(large))
     labels = label_of[group]
 
-    outlines = []
+    outlines, walk = [], np.empty(graph.nnz + 1, np.int64)
     for leftmost in np.unique(group, return_index=True)[1][large]:
-        walk = places[_walk_around(places, graph.indptr, graph.indices, leftmost)].view(float).reshape(-1, 2)
-        outlines.append(_enclosed(walk, max_edge / 4))
+        length = _walk_around(walk, places, graph.indptr, graph.indices, leftmost)
+        outlines.append(_enclosed(places[walk[:length]].view(float).reshape(-1, 2), max_edge / 4))
     edges, triangles = (rows[links[labels[links[:, 0]] >= 0]] for links in (edges, triangles))
     return Clusters(labels[place_of], edges, triangles, np.array(outlines, object))
 
@@ -75,19 +75,21 @@ def _enclosed(walk: Floats, margin: float) -> shapely.Polygon:
 
 
 @compiled
-def _walk_around(places: Complexes, starts: Integers, neighbours: Integers, leftmost: int) -> Integers:
-    """The closed walk around the outside of a connected plane graph: always the sharpest right turn."""
-    walk, back = [np.int64(leftmost)], -1 + 0j
-    for _ in range(len(neighbours) if starts[leftmost + 1] > starts[leftmost] else 0):
-        here, best, least_turn = walk[-1], np.int64(-1), np.inf
-        for there in neighbours[starts[here] : starts[here + 1]]:
-            turn = np.angle((places[there] - places[here]) * back.conjugate()) % (2 * np.pi)
-            if len(walk) > 1 and there == walk[-2]:
+def _walk_around(
+    walk: Integers, places: Complexes, starts: Integers, neighbours: Integers, leftmost: int
+) -> int:
+    """Fill in the closed walk around a connected plane graph, by sharpest right turns; return its length."""
+    walk[0], length, back = leftmost, 1, -1 + 0j
+    while length < len(walk) and starts[leftmost + 1] > starts[leftmost]:
+        here, best, least_turn = walk[length - 1], -1, np.inf
+        for link in range(starts[here], starts[here + 1]):
+            heading = (places[neighbours[link]] - places[here]) * back.conjugate()
+            turn = np.arctan2(heading.imag, heading.real) % (2 * np.pi)
+            if length > 1 and neighbours[link] == walk[length - 2]:
                 turn = 7.0  # more than any angle: turn back only at a dead end
             if turn < least_turn:
-                best, least_turn = np.int64(there), turn
-        if len(walk) > 1 and here == walk[0] and best == walk[1]:
+                best, least_turn = neighbours[link], turn
+        if length > 1 and here == walk[0] and best == walk[1]:
             break
-        walk.append(best)
-        back = places[here] - places[best]
-    return np.array(walk)
+        walk[length], length, back = best, length + 1, places[here] - places[best]
+    return length

@@ -64,7 +64,8 @@ def _score(
     distances, densities = np.empty(len(x)), np.empty(steps)
     own_ranks, ranks = np.empty(steps), np.empty(steps)
     for i in range(len(x)):
-        counts[:], nearest[:] = 0, np.inf
+        counts.fill(0)
+        nearest.fill(np.inf)
         own_x, own_y = x[i], y[i]
         for run in range(3):
             near = slice(runs[i, run, 0], runs[i, run, 1])

@@ -44,7 +44,7 @@ def _distance_sums(points: Floats, codes: Integers, counts: Integers) -> Floats:
     sums = np.zeros((len(counts), len(counts)))
     if len(points) <= _MOST_POINTS_FOR_ALL_PAIRS:
         order = np.argsort(codes)
-        _add_distances(sums, points[order, 0], points[order, 1], codes[order])
+        _add_distances(sums, points[order, 0], points[order, 1], codes[order], np.zeros(len(points)))
         return sums + sums.T
     # A length is π/2 times its mean shadow over all directions, and on a line, sorting sums every gap.
     for angle in (np.arange(_DIRECTIONS) + 0.5) * np.pi / _DIRECTIONS:
@@ -55,9 +55,8 @@ def _distance_sums(points: Floats, codes: Integers, counts: Integers) -> Floats:
 
 
 @compiled
-def _add_distances(sums: Floats, x: Floats, y: Floats, codes: Integers) -> None:
+def _add_distances(sums: Floats, x: Floats, y: Floats, codes: Integers, gathered: Floats) -> None:
     """Points are sorted by class, and each gathers its distances to those before it, a class at a time."""
-    gathered = np.zeros(len(x))
     for i in range(len(x)):
         later_x, later_y, later = x[i + 1 :], y[i + 1 :], gathered[i + 1 :]
         own_x, own_y = x[i], y[i]
@@ -66,7 +65,7 @@ def _add_distances(sums: Floats, x: Floats, y: Floats, codes: Integers) -> None:
         if i + 1 == len(x) or codes[i + 1] != codes[i]:
             for j in range(len(x)):
                 sums[codes[i], codes[j]] += gathered[j]
-            gathered[:] = 0
+                gathered[j] = 0
 
 
 @compiled

@@ -29,8 +29,10 @@ class Grid:
         return np.asarray(row * (2 * _MOST_SQUARES_ACROSS) + column)
 
     def runs(self, places: Floats) -> Integers:
-        """Places × 3 × (start, stop) in `self.points`. It is quickest for places in the order of squares."""
-        return _runs(self._squares, self.squares(places), 2 * _MOST_SQUARES_ACROSS)
+        """Places × 3 × (start, stop) in `self.points`."""
+        own, back = np.unique(self.squares(places), return_inverse=True)
+        ends = own[:, None, None] + np.array([[-1], [0], [1]]) * 2 * _MOST_SQUARES_ACROSS + [-1, 2]
+        return np.asarray(np.searchsorted(self._squares, ends)[back])
 
 
 class Pairs(NamedTuple):
@@ -57,23 +59,6 @@ def close_pairs(centres: Floats, others: Floats | None, reach: float) -> Iterato
             )
         )
         start = stop
-
-
-@compiled
-def _runs(squares: Integers, wanted: Integers, stride: int) -> Integers:
-    runs = np.empty((len(wanted), 3, 2), np.int64)
-    for row in range(3):
-        for end in range(2):
-            at = 0
-            for i in range(len(wanted)):
-                square = wanted[i] + (row - 1) * stride + 3 * end - 1
-                far = at + 8 < len(squares) and squares[at + 8] < square
-                if far or (at and squares[at - 1] >= square):
-                    at = int(np.searchsorted(squares, square))
-                while at < len(squares) and squares[at] < square:
-                    at += 1
-                runs[i, row, end] = at
-    return runs
 
 
 @compiled
