@@ -42,6 +42,7 @@ class Picture:
 class Biology:
     tumour_radius_um: float = 3.9
     infiltration: float = 0.5  # lymphocytes' density in the nests, as a share of that in the stroma
+    grain: float = 0.0  # how much the tissue's density varies, alike in all the sections of a core
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class SimulatedCore:
         # Both are positive inside, and change by about 1 for each µm near their edge.
         self._tissue = np.minimum(0.48 * diameter_um - radius + 3 * waves(15), 20 * (2.0 - waves(18)))
         self._nests = 20 * (waves(22) + generator.normal(0.1, 0.2))
+        self._grain = waves(5) / 5
 
     def section(
         self,
@@ -91,6 +93,8 @@ class SimulatedCore:
         tissue, nests = (self._draw(field, pose, side) for field in (self._tissue, self._nests))
         cytoplasm = (0.2 + 0.06 * (1 - nests)) * tissue if positive_share is None else np.zeros_like(tissue)
         stains = np.dstack([(0.11 + 0.08 * nests) * tissue, cytoplasm])
+        if self.biology.grain:
+            stains *= 1 + 5 * self.biology.grain * (self._draw(self._grain, pose, side)[..., None] - 0.5)
         nuclear = np.where(positive[:, None], [0.25, 0.7], np.outer(np.where(immune, 1.0, 0.65), [1, 0]))
         on_image = pose(centres) / pixel_size_um + side / 2
         labels = _stamp(stains, on_image, radii / pixel_size_um, stretch, nuclear, generator)

@@ -31,10 +31,10 @@ def write_slide(path: Path, number: int, cores: Mapping[Place, tuple[Biology, in
         top, left = np.array(place) * pitch + margin + generator.integers(0, _GAP_PX // 2, 2)
         section = core.section(number, PIXEL_SIZE_UM, positive_share=positive_share, pose=pose)
         slide[top : top + side, left : left + side] = section.image
-    _write_pyramid(path, slide)
+    write_pyramid(path, slide)
 
 
-def _write_pyramid(path: Path, pixels: Rgb) -> None:
+def write_pyramid(path: Path, pixels: Rgb) -> None:
     with tifffile.TiffWriter(path) as file:
         for downsample in (1, 4, 16):
             file.write(

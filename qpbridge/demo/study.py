@@ -104,7 +104,7 @@ def _patients(count: int, effect: float, generator: np.random.Generator) -> pd.D
 
 
 def _core(patient: pd.Series, generator: np.random.Generator) -> tuple[Biology, int]:
-    biology = Biology(patient["radius_um"] + generator.normal(0, 0.05), patient["infiltration"])
+    biology = Biology(patient["radius_um"] + generator.normal(0, 0.05), patient["infiltration"], grain=0.2)
     return biology, int(generator.integers(2**31))
 
 

@@ -110,13 +110,13 @@ class Cache:
     def get(self, task: partial[_Result], key: str) -> tuple[_Result] | None:
         for folder in filter(None, (self.folder, self.also_read)):
             with suppress(OSError, ValueError):  # absent or damaged: it is computed again
-                stored = json.loads((folder / f"{key}.json").read_bytes())
+                stored = json.loads((folder / f"{key}.task").read_bytes())
                 return (_adapter(task.func).validate_python(stored, context=folder),)
         return None
 
     def compute(self, task: partial[_Result], key: str) -> _Result:
         result = task()
-        self._write(f"{key}.json", json.dumps(_adapter(task.func).dump_python(result)).encode())
+        self._write(f"{key}.task", json.dumps(_adapter(task.func).dump_python(result)).encode())
         return result
 
     def _write(self, name: str, content: bytes) -> Path:

@@ -85,8 +85,44 @@ def test_classes_can_be_grouped(run):
     assert "Did you mean 'CD4'" in run(objects, '[cells]\nclasses = {T = ["CD44"]}', status=2)
 
 
-def test_cells_with_no_known_area_are_refused(run):
-    assert "its area is unknown" in run(cells(0, 100, "X"), status=2)
+def test_cells_with_no_known_area_have_no_density(run):
+    found = run(cells(0, 100, "X") + cells(100, 400, "Y")).iloc[0]
+    assert found["populations.fraction.X"] == 0.25
+    assert found.filter(regex="mm2|cross_k").isna().all()
+
+
+def test_a_band_is_measured_on_both_sides_of_an_annotations_edge(run):
+    objects = [annotation(0, 1000, name="one"), annotation(0, 500, "Tumor")]
+    objects += cells(0, 500, "Tumor") + cells(500, 550, "Immune") + cells(550, 1000, "Stroma")
+    found = run(objects, '[regions]\ninclude = "Tumor"\nbands_um = {margin = [-100, 200]}').iloc[0]
+    assert found["populations.fraction.Tumor"] == 1
+    assert found.filter(like="populations_margin.fraction").tolist() == pytest.approx([1 / 3] * 3)
+    assert found["populations_margin.density_per_mm2"] == pytest.approx(100, rel=1e-3)
+
+
+def test_the_users_tissue_outline_is_the_window(run):
+    found = run([annotation(0, 1000, name="one"), annotation(0, 250, "Tissue"), *cells(0, 1000, "X")])
+    assert found["area_mm2"].tolist() == [0.5]
+
+
+def test_an_h_score_comes_from_the_users_classes_and_skips_unclassed_cells(cli, run, tmp_path):
+    (tmp_path / "images.csv").write_text("image,stain\na.geojson,Ki67")
+    graded = [*cells(0, 200, "Negative"), *cells(200, 250, "1+"), *cells(250, 400, "Tumor: 3+")]
+    found = run([annotation(0, 500), *graded, *cells(400, 500, None)], 'image_table = "images.csv"')
+    assert found["ihc.positive_fraction.Ki67"].tolist() == [0.5]
+    scores = pd.read_csv(tmp_path / "results" / "sections.csv").iloc[0]
+    assert scores[["cells", "percent_positive", "h_score"]].tolist() == [100, 50, 100 * (1 + 3 * 3) / 8]
+
+
+def test_the_segmentation_check_counts_marks_and_detections(run, tmp_path):
+    hits = [(x, y) for x in (25, 75) for y in range(25, 400, 50)]
+    marks = feature("annotation", shapely.MultiPoint([*hits, (50, 50), (50, 100), (50, 150), (50, 200)]))
+    run(
+        [annotation(0, 500), annotation(0, 100, "Check"), marks, *cells(0, 500, "X")],
+        '[cells]\ncheck = "Check"',
+    )
+    found = pd.read_csv(tmp_path / "results" / "segmentation_check.csv").iloc[0]
+    assert found[["marked", "detected", "matched", "precision", "recall"]].tolist() == [20, 20, 16, 0.8, 0.8]
 
 
 def test_a_pixel_size_is_never_assumed(cli, tmp_path):

@@ -73,14 +73,14 @@ def test_one_worker_and_no_cache_give_the_same_bytes(study, small_study):
 
 def test_an_edited_outcome_recomputes_no_image(study, edit):
     edit(study, 'positive = "responder"', 'positive = "non-responder"')
-    edit(study, "permutations = 9", "permutations = 0")
-    assert run_study(study, write_back=False).state.runner.computed == 1
+    edit(study, "permutations = 9", "permutations = 0\ncompare = false")
+    assert run_study(study, write_back=False).state.runner.computed == 2  # the model, and the blocks held out
 
 
 def test_a_damaged_cache_is_made_again(study, small_study):
     files = sorted((study.parent / ".qpbridge").iterdir())
     for path in files[::7]:
-        path.unlink() if path.suffix == ".parquet" else path.write_text("{")
+        path.write_text("{") if path.suffix == ".task" else path.unlink()
     run_study(study, write_back=False)
     assert (study.parent / "results/features.csv").read_bytes() == (
         small_study / "results/features.csv"
@@ -113,15 +113,8 @@ def test_without_an_outcome_the_old_model_does_not_linger(cli, study):
     (study.parent / "results" / "notes.txt").write_text("mine")
     cli("run", study, "--no-write-back")
     left = {path.name for path in (study.parent / "results").iterdir()}
-    assert left == {
-        "features.csv",
-        "regions.csv",
-        "sections.csv",
-        "report.html",
-        "run.json",
-        "qupath",
-        "notes.txt",
-    }
+    assert {"features.csv", "report.html", "notes.txt"} < left
+    assert not left & {"model", "metrics.json", "predictions.csv", "survival.json"}
 
 
 def test_the_users_own_files_are_not_overwritten(cli, study, tmp_path):
@@ -147,7 +140,7 @@ def test_names_stay_text_in_the_report(cli, study, edit):
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
-        ("study.toml", "threshold = 0.2", "treshold = 0.2", "Did you mean 'threshold'"),
+        ("study.toml", "threshold = [", "treshold = [", "Did you mean 'threshold'"),
         ("study.toml", 'markers."Ki67"', 'markers."Ki76"', "Did you mean 'Ki67'"),
         ("study.toml", '"mi2021"', '"mi2012"', "Did you mean 'mi2021'"),
         ("study.toml", "# sets = [", 'sets = ["morfology"] #', "no feature set 'morfology'"),

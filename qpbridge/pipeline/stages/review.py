@@ -78,6 +78,6 @@ def check_segmentation(state: State) -> State:
     if not found.fields["marked"].any():
         raise InputError(f"The annotations of class '{name}' hold no marks. Put a point on each nucleus.")
     return state.showing(segmentation=found).noting(
-        f"Against your marks in {len(fields)} fields, detection has a precision of {found.precision:.2f} and a "
-        f"recall of {found.recall:.2f}."
+        f"Against your marks in {len(fields)} fields, detection has a precision of {found.precision:.2f} "
+        f"and a recall of {found.recall:.2f}."
     )
