@@ -115,8 +115,12 @@ def test_a_wrong_angle_fails(angle):
 
 def test_the_error_measures_a_known_shift_and_meets_the_limit():
     shifted = Transform(np.eye(2), np.array([3.0, 4.0]))
-    assert assess(he(4), ihc(4), shifted).error_um == pytest.approx(5, abs=1.5)
-    assert "apart" in assess(he(4), ihc(4), shifted, VerdictLimits(most_error_um=3)).reason
+    aligned, apart = (assess(he(4), ihc(4), transform).error_um for transform in (IDENTITY, shifted))
+    assert 2 < aligned < 6  # no finer than the detail that the sections share
+    assert np.sqrt(apart**2 - aligned**2) == pytest.approx(5, abs=1.5)
+    assert (
+        "apart" in assess(he(4), ihc(4), shifted, VerdictLimits(most_error_um=6, most_error_share=0)).reason
+    )
 
 
 def test_sections_that_do_not_overlap_fail():

@@ -4,38 +4,64 @@ import numpy as np
 from scipy import fft, optimize
 
 from qpanalysis.arrays import Floats, compiled
+from qpanalysis.registration.rasters import sampled
+from qpanalysis.registration.similarity import agreement
 
-_STRETCHING = 1.0  # what a strain costs, against the likeness of a pixel
-_BENDING = 4.0
+_STRETCHING = 2.0  # what a strain costs, against the likeness of a pixel
+_BENDING = 8.0
+_CLEAR_AGREEMENT = 0.2  # a level that agrees less pulls less
 _ITERATIONS = 20
 
 
-def relax(fixed: Floats, moving: Floats, start: Floats) -> Floats:
-    """Displacements from the features `fixed` to `moving`, in their pixels, on the grid of `start`.
+def relax(levels: list[tuple[Floats, Floats]], start: Floats) -> Floats:
+    """Displacements from fixed to moving features, in pixels of the last level, on the grid of `start`.
 
+    All levels pull at once, so where cells differ between sections the architecture holds its ground.
     The field is a sum of cosine waves. Each has its own elastic energy, so a few steps settle all of them.
     """
-    nodes, side = len(start), len(fixed)
-    on_pixels, on_nodes = (
-        fft.idct(np.eye(nodes, n), norm="ortho") * np.sqrt(n / side) for n in (side, nodes)
-    )
+    nodes, side = len(start), len(levels[-1][0])
+
+    def basis(points: int) -> Floats:
+        waves = fft.idct(np.eye(nodes, points, dtype=np.float32), norm="ortho")
+        return np.asarray(waves * (points / side) ** 0.5)
+
     frequency = np.arange(nodes) * np.pi / side
     squared = frequency[:, None] ** 2 + frequency**2
     stiffness = _STRETCHING * squared + _BENDING * squared**2
-    unit = 1 / np.sqrt(stiffness + 0.01)
-    pull = np.empty((2, side, side))
+    unit, bases = 1 / np.sqrt(stiffness + 0.02), [basis(len(fixed)) for fixed, _ in levels]
+
+    on_nodes = basis(nodes)
+    first = on_nodes @ np.moveaxis(start, -1, 0) @ on_nodes.T * (side / nodes) ** 2
+
+    def field(waves: Floats, on_pixels: Floats) -> Floats:
+        return on_pixels.T @ (waves * on_pixels.shape[1] / side).astype(np.float32) @ on_pixels
+
+    terms = [_weighted(*level, field(first, own)) for level, own in zip(levels, bases, strict=True)]
 
     def energy(scaled: Floats) -> tuple[float, Floats]:
         waves = scaled.reshape(2, nodes, nodes) * unit
-        likeness = _likeness(fixed, moving, on_pixels.T @ waves @ on_pixels, pull)
-        slope = stiffness * waves - on_pixels @ pull @ on_pixels.T
-        return (stiffness * waves**2).sum() / 2 - likeness, (slope * unit).ravel()
+        total, slope = (stiffness * waves**2).sum() / 2, stiffness * waves
+        for (fixed, moving), on_pixels in zip(terms, bases, strict=True):
+            zoom, pull = side / len(fixed), np.empty((2, len(fixed), len(fixed)), np.float32)
+            total -= zoom**2 * _likeness(fixed, moving, field(waves, on_pixels), pull)
+            slope -= zoom * (on_pixels @ pull @ on_pixels.T)
+        return total, (slope * unit).ravel()
 
-    first = on_nodes @ np.moveaxis(start, -1, 0) @ on_nodes.T * (side / nodes) ** 2 / unit
     options = {"maxiter": _ITERATIONS, "maxfun": 2 * _ITERATIONS, "maxcor": 5}
-    found = optimize.minimize(energy, first.ravel(), jac=True, method="L-BFGS-B", options=options).x
-    field: Floats = on_nodes.T @ (found.reshape(2, nodes, nodes) * unit) @ on_nodes
-    return np.moveaxis(field, 0, -1)
+    found = optimize.minimize(energy, (first / unit).ravel(), jac=True, method="L-BFGS-B", options=options).x
+    return np.moveaxis(on_nodes.T @ (found.reshape(2, nodes, nodes) * unit) @ on_nodes, 0, -1)
+
+
+def _weighted(fixed: Floats, moving: Floats, field: Floats) -> tuple[Floats, Floats]:
+    """Features whose sum of products is the likelihood that `fixed` is a multiple of `moving`, plus noise.
+
+    The plain product would reward a warp for merely enlarging whatever has most contrast.
+    """
+    places = np.moveaxis(np.indices(field.shape[1:])[::-1] + field, 0, -1)
+    moved = np.moveaxis(sampled(np.moveaxis(moving, -1, 0), places), 0, -1)
+    multiple, typical = agreement(fixed, moved)
+    weight = min(1, typical / _CLEAR_AGREEMENT)
+    return np.dstack([fixed, multiple]) * weight, np.dstack([moving, -np.vecdot(moving, moving) / 2])
 
 
 @compiled

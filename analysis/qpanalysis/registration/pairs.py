@@ -1,5 +1,6 @@
 """Registering one pair of sections, with a verdict."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -11,12 +12,13 @@ from qpanalysis.registration.rigid import by_mutual_information
 from qpanalysis.registration.search import likely_poses
 from qpanalysis.registration.sections import Portrait, TissueSection, known_scale
 from qpanalysis.registration.transforms import Transform
-from qpanalysis.registration.verdict import Verdict, VerdictLimits, clearest_view, judge
+from qpanalysis.registration.verdict import Verdict, VerdictLimits, evidence_by_view, judge
 
 Method = Literal["nonrigid", "affine", "rigid", "mi2021"]
 
 _DEFAULT_LIMITS = VerdictLimits()
 _BEYOND_DOUBT = 8.0  # evidence at which no other pose is tried
+_POSES_AT_USUAL_SCALES = 4
 _SCALE_STEPS = 2 ** (np.arange(-8, 9) / 8)
 
 
@@ -61,14 +63,22 @@ def assess(
 
 def _best_start(fixed: Portrait, moving: Portrait, scale: float | None, freest: Model) -> Fit:
     """Of the likely poses, each refined at the two coarsest resolutions, the one that agrees best."""
-    # With no pixel size, try equal pixels, and from half to twice the scale that makes the tissues as wide.
-    scales = [scale] if scale else [1.0, *_SCALE_STEPS * fixed.frames[0].span / moving.frames[0].span]
     tried = []
-    for pose in likely_poses(fixed, moving, scales):
+    for pose in _poses(fixed, moving, scale):
         fit = Fit(pose)
         for frame in fixed.frames[:2]:
             fit = refine(fixed, moving, fit, frame, freest, free_scale=scale is None)
-        tried.append((clearest_view(fixed, moving, fit.transform)[0], fit))
+        tried.append((max(evidence_by_view(fixed, moving, fit.transform, 2).values()), fit))
         if tried[-1][0] >= _BEYOND_DOUBT:
             break
     return max(tried, key=lambda entry: entry[0])[1]
+
+
+def _poses(fixed: Portrait, moving: Portrait, scale: float | None) -> Iterator[Transform]:
+    if scale:
+        yield from likely_poses(fixed, moving, [scale])
+        return
+    # With no pixel size: equal pixels or equally wide tissues, and only then from half to twice as wide.
+    as_wide = fixed.frames[0].span / moving.frames[0].span
+    yield from likely_poses(fixed, moving, [1.0, as_wide])[:_POSES_AT_USUAL_SCALES]
+    yield from likely_poses(fixed, moving, list(_SCALE_STEPS * as_wide))

@@ -6,6 +6,7 @@ scored on the other, so a freer model that only chases noise gains nothing.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -14,7 +15,14 @@ from scipy import ndimage
 from qpanalysis.arrays import Flags, Floats
 from qpanalysis.registration.elastic import relax
 from qpanalysis.registration.sections import Frame, Portrait
-from qpanalysis.registration.similarity import TILE_PX, best_shifts, describe, scores_at, tile_scores
+from qpanalysis.registration.similarity import (
+    TILE_PX,
+    agreement,
+    best_shifts,
+    describe,
+    scores_at,
+    tile_scores,
+)
 from qpanalysis.registration.transforms import Transform, Warp
 
 Model = Literal["rigid", "affine", "nonrigid"]
@@ -26,6 +34,9 @@ _SMOOTHING_TILES = (4.0, 2.0, 1.0)  # of ever freer warps
 _CHANCE_Z = 2.5  # a best match scores about this much in pure noise
 _NODE_PX = 4
 _MOST_NODES = 128
+_LEVELS_AT_ONCE = 3
+_FINEST_BEND_UM = 50.0  # spans several nuclei
+_SAME_NUCLEI = 0.35  # the agreement at which two sections clearly share their nuclei
 _ROUNDS = 4  # at most, at each resolution
 _SETTLED_PX = 0.15
 _LEAST_T = {"affine": 1.0, "nonrigid": 2.0}  # the paired t statistic that admits a freer model
@@ -54,16 +65,16 @@ def refine(
     fixed: Portrait, moving: Portrait, fit: Fit, frame: Frame, freest: Model, *, free_scale: bool
 ) -> Fit:
     """Improve a fit at the resolution of a frame on the fixed image, by matching tiles."""
-    target = describe(*fixed.view(frame))
+    target = fixed.features(frame)
     nodes = Frame(frame.centre, frame.span, frame.side // TILE_PX)
     tiles = np.dstack([(nodes.points() - frame.centre) / frame.spacing, np.ones((nodes.side, nodes.side))])
     black = _chessboard(nodes.side)
 
-    def corrections(scores: Floats) -> list[_Correction]:
-        return _corrections(tiles, scores, freest, free_scale)
-
     for _ in range(_ROUNDS):
-        scores = tile_scores(target, describe(*moving.view(frame, fit.transform)), _REACH_PX)
+        moved = describe(*moving.view(frame, fit.transform))
+        scores, least = tile_scores(target, moved, _REACH_PX), _least_smoothing(fixed, frame, moved)
+        sigmas = [sigma for sigma in _SMOOTHING_TILES if freest == "nonrigid" and sigma >= least]
+        corrections = partial(_corrections, tiles, freest, sigmas, free_scale)
         informative = np.abs(scores).max(axis=(2, 3)) > 0.02
         if informative.sum() < 8:
             break
@@ -89,25 +100,37 @@ def refine(
 
 def relaxed(fixed: Portrait, moving: Portrait, fit: Fit, frame: Frame) -> Fit:
     """The fit after an elastic step, unless it has no warp yet and held-out tiles do not gain by one."""
+    if _least_smoothing(fixed, frame, describe(*moving.view(frame, fit.transform))) > 1:
+        return fit
     straight, warp = replace(fit.transform, warp=None), fit.transform.warp
-    target, source = describe(*fixed.view(frame)), describe(*moving.view(frame, straight))
+    frames = [own for own in fixed.frames[1:] if own.side <= frame.side][-_LEVELS_AT_ONCE:]
+    levels = [(fixed.features(own), describe(*moving.view(own, straight))) for own in frames]
+    target, source = levels[-1]
     nodes = Frame(frame.centre, frame.span, min(frame.side // _NODE_PX, _MOST_NODES))
     points = nodes.points()
     start = warp.at(points) / frame.spacing if warp else np.zeros_like(points)
 
-    def bent(features: Floats) -> Transform:
-        found = Warp(points[0, 0], nodes.spacing, relax(features, source, start) * frame.spacing)
+    def bent(levels: list[tuple[Floats, Floats]]) -> Transform:
+        found = Warp(points[0, 0], nodes.spacing, relax(levels, start) * frame.spacing)
         return replace(straight, warp=found.without_folds())
 
     if fit.model != "nonrigid":
         black = _chessboard(frame.side // TILE_PX)
         # A margin keeps the features of the tiles shown from reaching into those held out.
         shown = np.kron(black, np.pad(np.ones((TILE_PX - 2, TILE_PX - 2), np.float32), 1))
-        trial = describe(*moving.view(frame, bent(2 * target * shown[..., None])))
+        trial = describe(*moving.view(frame, bent([(2 * target * shown[..., None], source)])))
         gains = tile_scores(target, trial - source, 0)[~black, 0, 0]
         if not _clear(gains[gains != 0], _LEAST_T["nonrigid"]):
             return fit
-    return Fit(bent(target), "nonrigid")
+    return Fit(bent(levels), "nonrigid")
+
+
+def _least_smoothing(fixed: Portrait, frame: Frame, moved: Floats) -> float:
+    """In tiles. A finer warp would draw unrelated nuclei together, which looks like co-localisation."""
+    um = fixed.section.pixel_size_um
+    if um is None or agreement(fixed.features(frame), moved)[1] >= _SAME_NUCLEI:
+        return 0.0
+    return _FINEST_BEND_UM / (TILE_PX * frame.spacing * um)
 
 
 def _chessboard(side: int) -> Flags:
@@ -118,7 +141,9 @@ def _clear(gains: Floats, least_t: float) -> bool:
     return len(gains) > 1 and bool(gains.mean() * np.sqrt(len(gains)) > least_t * gains.std())
 
 
-def _corrections(tiles: Floats, scores: Floats, freest: Model, free_scale: bool) -> list[_Correction]:
+def _corrections(
+    tiles: Floats, freest: Model, sigmas: list[float], free_scale: bool, scores: Floats
+) -> list[_Correction]:
     """Ever freer fits to the tiles' best shifts, each discounting the tiles that disagree with it."""
     shifts, z = best_shifts(scores, _POOLED_TILES)
     points, matches = tiles.reshape(-1, 3), (tiles[..., :2] + shifts).reshape(-1, 2)
@@ -127,28 +152,27 @@ def _corrections(tiles: Floats, scores: Floats, freest: Model, free_scale: bool)
     def robustly(model: Model, solve: Callable[[Floats], Floats]) -> _Correction:
         found = _Correction(model, solve(trust.ravel()))
         for tolerance_px in (4, 2, 1, 1):
-            weights = trust * _agreement(shifts - found.shifts(tiles), tolerance_px)
+            weights = trust * _inliers(shifts - found.shifts(tiles), tolerance_px)
             found = _Correction(model, solve(weights.ravel()))
         return found
 
     found = [robustly("rigid", lambda weights: _rigid(points, matches, weights, free_scale))]
     if freest != "rigid":
         found.append(robustly("affine", lambda weights: _affine(points, matches, weights, found[0].matrix)))
-    if freest == "nonrigid":
-        bend = np.zeros_like(shifts)
-        for sigma in _SMOOTHING_TILES:
-            shifts, z = best_shifts(scores, sigma)
-            rest = shifts - found[-1].shifts(tiles)
-            weights = (np.clip(z - _CHANCE_Z, 0, 3) ** 2 * _agreement(rest, 4))[..., None]
-            stack = np.dstack([weights, weights * rest])
-            stack = ndimage.gaussian_filter(stack, sigma, axes=(0, 1), mode="constant")
-            # Where nothing matches clearly, the stiffer fit stands.
-            bend = bend + stack[..., 1:] / (stack[..., :1] + 0.3)
-            found.append(_Correction("nonrigid", found[1].matrix, bend))
+    bend = np.zeros_like(shifts)
+    for sigma in sigmas:
+        shifts, z = best_shifts(scores, sigma)
+        rest = shifts - found[-1].shifts(tiles)
+        weights = (np.clip(z - _CHANCE_Z, 0, 3) ** 2 * _inliers(rest, 4))[..., None]
+        stack = np.dstack([weights, weights * rest])
+        stack = ndimage.gaussian_filter(stack, sigma, axes=(0, 1), mode="constant")
+        # Where nothing matches clearly, the stiffer fit stands.
+        bend = bend + stack[..., 1:] / (stack[..., :1] + 0.3)
+        found.append(_Correction("nonrigid", found[1].matrix, bend))
     return found
 
 
-def _agreement(misfit: Floats, tolerance_px: float) -> Floats:
+def _inliers(misfit: Floats, tolerance_px: float) -> Floats:
     return np.asarray(1 / (1 + (misfit**2).sum(axis=2) / tolerance_px**2) ** 2)
 
 

@@ -6,11 +6,12 @@ from typing import Self
 import numpy as np
 import shapely
 from PIL import Image, ImageDraw
-from scipy import ndimage
 
 from qpanalysis.arrays import Flags, Floats
 from qpanalysis.errors import AnalysisError
 from qpanalysis.pixels import PixelSource
+from qpanalysis.registration.rasters import sampled
+from qpanalysis.registration.similarity import describe
 from qpanalysis.registration.transforms import Transform
 from qpanalysis.segmentation.stains import TISSUE_DENSITY, estimate_background, mean_density, optical_density
 from qpanalysis.segmentation.tissue import find_tissue
@@ -96,12 +97,19 @@ class Portrait:
         self.section, self.hull = section, section.tissue.intersection(section.field).convex_hull
         low, high = np.reshape(self.hull.bounds, (2, 2))
         centre, span = (low + high) / 2, _MARGIN * float(max(high - low))
-        finest = max(0.8, _FINEST_UM / section.pixel_size_um if section.pixel_size_um else span / 1024)
+        finest = max(1.0, _FINEST_UM / section.pixel_size_um if section.pixel_size_um else span / 1024)
         doublings = int(np.clip(np.log2(span / finest / COARSEST_SIDE), 1, _MOST_DOUBLINGS))
         self.frames = [Frame(centre, span, COARSEST_SIDE << level) for level in range(doublings + 1)]
         self._levels = [self._read(self.frames[-1])]
         for _ in range(doublings):
             self._levels.insert(0, halved(self._levels[0]))
+        self._features: dict[Frame, Floats] = {}
+
+    def features(self, frame: Frame) -> Floats:
+        """Its structure in a frame, as `describe` gives it."""
+        if frame not in self._features:
+            self._features[frame] = describe(*self.view(frame))
+        return self._features[frame]
 
     def _read(self, frame: Frame) -> Floats:
         (left, top), (right, bottom) = frame.centre - frame.span / 2, frame.centre + frame.span / 2
@@ -113,7 +121,7 @@ class Portrait:
         stained = inside & (mean > TISSUE_DENSITY / 2)
         typical = np.median(channels[:, stained], axis=1) if stained.any() else np.ones(2)
         # Pale and dark stains come out alike, and strong DAB does not drown the counterstain.
-        return np.asarray(np.log1p(channels / np.maximum(typical, 0.01)[:, None, None]), np.float32)
+        return np.asarray(np.log1p(channels / np.maximum(typical, 0.01)[:, None, None]), float)
 
     def view(self, frame: Frame, transform: Transform | None = None) -> tuple[Floats, Flags]:
         """The channels in a frame, and which of its pixels the scan covers.
@@ -128,8 +136,7 @@ class Portrait:
         if frame in self.frames and not transform:
             return self._levels[self.frames.index(frame)], scanned
         level = min(sum(own.spacing > 1.2 * spacing for own in self.frames), len(self.frames) - 1)
-        indices = np.moveaxis(self.frames[level].indices(points), -1, 0)[::-1]
-        return np.array([ndimage.map_coordinates(c, indices, order=1) for c in self._levels[level]]), scanned
+        return sampled(self._levels[level], self.frames[level].indices(points)), scanned
 
 
 def halved(channels: Floats) -> Floats:

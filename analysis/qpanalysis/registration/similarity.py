@@ -2,9 +2,9 @@
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage
 
 from qpanalysis.arrays import Flags, Floats
+from qpanalysis.registration.rasters import blurred, gaussian
 
 TILE_PX = 8
 _NOISE = 0.01  # contrast fainter than this is not amplified
@@ -16,24 +16,29 @@ def describe(channels: Floats, valid: Flags) -> Floats:
     Two values are each channel's local contrast. Two are the direction of edges, as a doubled angle,
     which stays the same where one stain is dark and the other pale.
     """
-    weight = valid.astype(np.float32)
+    channels, weight = channels.astype(np.float32), valid.astype(np.float32)
 
-    def blurred(images: Floats, sigma: float) -> Floats:
+    def smoothed(images: Floats, sigma: float) -> Floats:
         # Normalised, so that the end of the valid area is no edge.
-        stack = ndimage.gaussian_filter(
-            np.array([weight, *images * weight]), sigma, axes=(1, 2), truncate=2.5
-        )
+        stack = blurred(np.array([weight, *images * weight]), gaussian(sigma))
         return np.asarray(stack[1:] / np.maximum(stack[0], 1e-3))
 
-    smooth = blurred(channels, 0.8)
-    contrast = smooth - blurred(channels, 2.5)
+    smooth = smoothed(channels, 0.8)
+    contrast = smooth - smoothed(channels, 2.5)
     down, right = np.gradient(smooth, axis=(1, 2))
     edges = [(right**2 - down**2).sum(axis=0), 2 * (right * down).sum(axis=0)]
     energy = np.array([*contrast**2, (right**2 + down**2).sum(axis=0)]) * weight
     floor = 0.2 * energy.sum(axis=(1, 2), keepdims=True) / max(weight.sum(), 1) + _NOISE**2
-    usual = (energy + ndimage.uniform_filter(energy, 9, axes=(1, 2))) / 2 + floor
+    usual = (energy + blurred(energy, np.full(9, 1 / 9))) / 2 + floor
     features = [*contrast / np.sqrt(2 * usual[:2]), *edges / usual[2]]
     return np.stack(features, -1, dtype=np.float32) * weight[..., None]
+
+
+def agreement(fixed: Floats, moving: Floats) -> tuple[Floats, float]:
+    """The local slope of one section's features on the other's, from 0 to 1; and its median in the tissue."""
+    shared, own = blurred(np.array([np.vecdot(fixed, moving), np.vecdot(moving, moving)]), gaussian(TILE_PX))
+    slope = np.clip(shared / (own + 0.01), 0, 1)
+    return slope, float(np.median(slope[own >= own.mean() / 2]))
 
 
 def tile_scores(fixed: Floats, moving: Floats, reach: int) -> Floats:
@@ -53,7 +58,7 @@ def best_shifts(scores: Floats, pooled_tiles: float) -> tuple[Floats, Floats]:
     nodes = np.arange(len(scores), dtype=np.float32)
     kernel = np.exp(-0.5 * np.minimum((nodes[:, None] - nodes) / pooled_tiles, 6) ** 2)
     across = (kernel @ scores.reshape(len(nodes), -1)).reshape(len(nodes), len(nodes), -1)
-    pooled, variance = kernel @ across, kernel**2 @ scores.var(axis=(2, 3)) @ kernel**2
+    pooled, variance = kernel @ across, kernel**2 @ _variances(scores) @ kernel**2
     tiles, width = len(scores), scores.shape[2]
     surfaces = pooled.reshape(-1, width, width)
     each = np.arange(len(surfaces))
@@ -69,6 +74,11 @@ def best_shifts(scores: Floats, pooled_tiles: float) -> tuple[Floats, Floats]:
     lead = (peak - surfaces.mean(axis=(1, 2))).reshape(tiles, tiles)
     shifts = np.column_stack([shift_x, shift_y]) - width // 2
     return shifts.reshape(tiles, tiles, 2), lead / np.sqrt(variance + 1e-4)
+
+
+def _variances(scores: Floats) -> Floats:
+    flat = scores.reshape(*scores.shape[:2], -1)
+    return np.asarray(np.maximum(np.vecdot(flat, flat) / flat.shape[2] - flat.mean(axis=2) ** 2, 0))
 
 
 def scores_at(scores: Floats, shifts: Floats) -> Floats:

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from qpanalysis.arrays import Floats
 from qpanalysis.errors import AnalysisError
+from qpanalysis.registration.rasters import sampled
 
 FORMAT_VERSION = 1
 STEEPEST = 0.8  # any limit under 1 rules out folds
@@ -44,9 +45,8 @@ class Warp:
     displacements: Floats  # rows × columns × (x, y)
 
     def at(self, points: Floats) -> Floats:
-        nodes = np.moveaxis((points - self.origin) / self.spacing, -1, 0)[::-1]
         fields = np.moveaxis(self.displacements, -1, 0)
-        return np.stack([ndimage.map_coordinates(f, nodes, order=1, mode="nearest") for f in fields], -1)
+        return np.moveaxis(sampled(fields, (points - self.origin) / self.spacing), 0, -1)
 
     def undo(self, points: Floats) -> Floats:
         """The points that the warp takes to these. The iteration contracts, as the steepness is under 1."""

@@ -13,8 +13,10 @@ from qpanalysis.registration.transforms import Transform
 from qpanalysis.shapes import area_of
 
 _LUCKY_PATCH = 0.3  # of the frame's span
+_NUCLEUS_UM = 10.0
 _REACH_PX = 6
 _POOLED_TILES = 2.0
+_JUDGED_LEVELS = 4
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class VerdictLimits:
     least_dice: float = 0.6
     least_evidence: float = 5.0
     most_error_um: float = 10.0
-    most_error_share: float = 0.01  # of the tissue's width; the larger of the two limits applies
+    most_error_share: float = 0.025  # of the tissue's width; the larger of the two limits applies
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Verdict:
     reason: str
     dice: float  # within the area that both images show
     evidence: float  # agreement of the structure inside the rim, in standard deviations above chance
-    error_px: float  # of the fixed image: how far the median patch still lies from its best match
+    error_px: float  # of the fixed image: the misfit that remains, and the size of the finest shared detail
     error_um: float  # NaN without a pixel size
 
 
@@ -40,13 +42,13 @@ class View:
     """Serial sections cut different nuclei, so their architecture may agree best without such specks."""
 
     frame: Frame
-    specks: bool = True
+    speck_px: int = 0  # the widest speck to take out, at twice the frame's resolution
 
     def of(self, portrait: Portrait, transform: Transform | None = None) -> Floats:
-        if self.specks:
+        if not self.speck_px:
             return portrait.view(self.frame, transform)[0]
         finer, _ = portrait.view(replace(self.frame, side=2 * self.frame.side), transform)
-        return halved(ndimage.grey_opening(finer, (1, 3, 3)))
+        return halved(ndimage.grey_opening(finer, self.speck_px, axes=(1, 2)))
 
 
 def dice(first: shapely.Geometry, second: shapely.Geometry) -> float:
@@ -59,8 +61,11 @@ def judge(fixed: Portrait, moving: Portrait, transform: Transform, limits: Verdi
     both_show = fixed.section.field.intersection(area_of(transform.shapes_to_fixed(moving.section.field)))
     moved = area_of(transform.shapes_to_fixed(moving.section.tissue))
     overlap = dice(fixed.section.tissue.intersection(both_show), moved.intersection(both_show))
-    evidence, view = clearest_view(fixed, moving, transform)
-    error_px = _Interior(fixed, moving, transform, view).error_px()
+    found = evidence_by_view(fixed, moving, transform, _JUDGED_LEVELS)
+    evidence = max(found.values())
+    view = [view for view, own in found.items() if own >= min(evidence, limits.least_evidence)][-1]
+    # A warp leaves next to no misfit, right or wrong. The images vouch only for the detail that they share.
+    error_px = float(np.hypot(_Interior(fixed, moving, transform, view).misfit_px(), view.frame.spacing))
 
     um = fixed.section.pixel_size_um or (moving.section.pixel_size_um or np.nan) / transform.scale
     width_px = float(np.ptp(np.reshape(fixed.hull.bounds, (2, 2)), axis=0).max())
@@ -80,12 +85,15 @@ def judge(fixed: Portrait, moving: Portrait, transform: Transform, limits: Verdi
     return Verdict(fault is None, reason, overlap, evidence, error_px, error_px * um)
 
 
-def clearest_view(fixed: Portrait, moving: Portrait, transform: Transform) -> tuple[float, View]:
-    """The strongest evidence that the sections match, and the view that gives it."""
+def evidence_by_view(
+    fixed: Portrait, moving: Portrait, transform: Transform, levels: int
+) -> dict[View, float]:
+    """The evidence that the sections match, in ever finer views."""
     straight = replace(transform, warp=None)  # a warp can make even unrelated tissues agree
-    views = [View(fixed.frames[0], specks=False), *(View(frame) for frame in fixed.frames[:3])]
-    found = [(_Interior(fixed, moving, straight, view).evidence(), view) for view in views]
-    return max(found, key=lambda entry: entry[0])
+    coarsest, um = fixed.frames[0], fixed.section.pixel_size_um
+    speck_px = max(3, int(2 * _NUCLEUS_UM / um / coarsest.spacing) | 1) if um else 3
+    views = [View(coarsest, speck_px), *(View(frame) for frame in fixed.frames[:levels])]
+    return {view: _Interior(fixed, moving, straight, view).evidence() for view in views}
 
 
 class _Interior:
@@ -114,7 +122,8 @@ class _Interior:
     def _centred(self, features: Floats) -> Floats:
         return np.asarray(np.moveaxis(features - features[self._inside].mean(axis=0), -1, 0) * self._inside)
 
-    def error_px(self) -> float:
+    def misfit_px(self) -> float:
+        """How far the median patch lies from its best match."""
         shifts, z = best_shifts(tile_scores(self._fixed, self._moving, _REACH_PX), _POOLED_TILES)
         weights = np.maximum(z - 1, 0) * self._inside[TILE_PX // 2 :: TILE_PX, TILE_PX // 2 :: TILE_PX]
         if not weights.any():
