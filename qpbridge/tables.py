@@ -140,7 +140,10 @@ def _values(cells: pd.Series) -> pd.Series:
 def _workbook_grid(path: Path, sheet: str | None) -> pd.DataFrame:
     try:
         with python_calamine.CalamineWorkbook.from_path(path) as book:
-            sheets = {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
+                for name in book.sheet_names
+            }
     except (OSError, python_calamine.CalamineError) as error:
         raise InputError(f"{path} cannot be read ({error}). Check the path, or save it again.") from error
     used = [name for name, rows in sheets.items() if rows]

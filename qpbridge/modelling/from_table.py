@@ -1,24 +1,29 @@
 """The `model` command: validate and fit on any table of features."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from qpanalysis import models
+from qpanalysis.features import BUILT_IN_SETS
 from qpbridge.errors import InputError, listing
-from qpbridge.modelling.dataset import Dataset
+from qpbridge.modelling.dataset import Dataset, family_of
 from qpbridge.modelling.files import write_validation
 from qpbridge.modelling.rows import Rows
-from qpbridge.modelling.validation import Validation, validate
+from qpbridge.modelling.validation import Validation, head_counts, validate
 from qpbridge.outputs import IDENTITY, Outputs
 from qpbridge.pipeline.runner import scratch_runner
 from qpbridge.qupath.results import file_digest
 from qpbridge.report.page import write_report
+from qpbridge.study.guesses import heading
 from qpbridge.study.outcome import derive_outcome
 from qpbridge.study.settings import ModelSettings, OutcomeSettings
 from qpbridge.study.values import holds_numbers, known, levels
 from qpbridge.tables import numbers
+
+_BATCH = r"(tma|block|tma[ _.]?block|batch|scanner|hospital|cent(er|re)|cohort)([ _.]?(id|name|no|number))?"
 
 
 def model_table(
@@ -48,12 +53,16 @@ def model_table(
     classes = outcome.classes(values)
     rows = rows.keeping(classes.notna(), f"{target.column} is unknown or left out")
 
+    taken = [target.column, *owners.values(), *features, *ignore, *settings.design_columns]
+    batches = _usual_batches(rows, rows.ids(patient), taken)
+    settings = settings.model_copy(update={"batches": [*settings.batches, *batches]})
     roles = [target.column, *owners.values(), *settings.design_columns]
     measured, predictors, text = _inputs(rows, features, roles, [*ignore, *where])
     notes = [
         *rows.notes,
         *([f"Columns of text are features only if named: {listing(text, 30)}."] if text else []),
     ]
+    notes += [f"{name} counts as a batch; --ignore it if it is none." for name in batches]
     identity = rows.table.filter(IDENTITY[:1]).assign(row=rows.table.index)
     identity = identity.assign(**{role: rows.ids(name) for role, name in owners.items()}, outcome=classes)
     design = pd.DataFrame({name: levels(rows.column(name)) for name in settings.design_columns})
@@ -95,10 +104,23 @@ def _inputs(
     return pd.DataFrame(numeric, index), pd.DataFrame(text if names else {}, index), [] if names else [*text]
 
 
+def _usual_batches(rows: Rows, patients: pd.Series, taken: Sequence[str]) -> list[str]:
+    """Columns that are named as batches are, and that many patients share."""
+    names = [name for name in rows.table if heading([name], _BATCH)]
+    names = [name for name in names if name.casefold() not in map(str.casefold, taken)]
+    return [name for name in names if 2 <= rows.table[name].nunique() <= patients.nunique() / 2]
+
+
 def _check_copies(data: Dataset, positive: str, settings: ModelSettings) -> None:
     """A column with one value a patient may be clinical, and so the outcome under another name."""
-    owners = [data.rows[name] for name in ("patient", "specimen") if name in data.rows]
-    by_owner = data.features.groupby(owners)
-    constant = data.features.loc[:, ~(by_owner.max() > by_owner.min()).any()]
+    by_owner = data.features.groupby(
+        [data.rows[name] for name in ("patient", "specimen") if name in data.rows]
+    )
+    suspects = data.features.loc[:, ~(by_owner.max() > by_owner.min()).any()]
+    counts = head_counts(data)["patients_by_class"].values()
+    # Among many measurements of few patients, some separate the classes by chance.
+    if 200 * suspects.shape[1] > math.comb(sum(counts), min(counts)):
+        suspects = suspects.loc[:, suspects.nunique() <= 2]
+    ours = [name for name in suspects if "." in name and family_of(name).partition("_")[0] in BUILT_IN_SETS]
     is_positive = data.rows["outcome"] == positive
-    models.check_predictors(constant, is_positive, data.rows["patient"], settings.allow_predictors)
+    models.check_predictors(suspects, is_positive, data.rows["patient"], [*settings.allow_predictors, *ours])

@@ -14,10 +14,11 @@ from qpbridge.pipeline.stages.features import chosen_sets
 from qpbridge.pipeline.state import Settled, State
 from qpbridge.qupath.project import find_project
 from qpbridge.qupath.results import file_digest
+from qpbridge.study.images import HE
 from qpbridge.study.loading import validated
 from qpbridge.study.settings import Study
 
-_SETTINGS = {"method", "engine", "regions", "tissue", "cells", "markers", "quality", "registration"}
+_SETTINGS = {"method", "engine", "regions", "tissue", "cells", "markers", "quality", "registration", "qupath"}
 _BUNDLED = Path(str(BUNDLED_NETWORK))
 
 
@@ -69,7 +70,14 @@ def follow_recipe(study: Study, recipe: dict[str, Any], model: Path) -> tuple[St
                 f"The project's classifier '{name}' is absent, or not the one used in training. "
                 f"Put {kept} among its classifiers, as {name}.json."
             )
-    return study, settled
+    return study, Settled(
+        _either_name(settled.detectors), _either_name(settled.classifiers), settled.class_names
+    )
+
+
+def _either_name(by_stain: dict[str, Any]) -> dict[str, Any]:
+    """An unnamed stain counts as H&E."""
+    return {other: by_stain[one] for one, other in (("", HE), (HE, "")) if one in by_stain} | by_stain
 
 
 def _classifier_files(study: Study, name: str) -> list[Path]:

@@ -9,6 +9,7 @@ from qpbridge.modelling.survival import write_survival
 from qpbridge.outputs import Outputs
 from qpbridge.pipeline.accounting import join_notes
 from qpbridge.pipeline.cache import Cache
+from qpbridge.pipeline.engines import engine_of
 from qpbridge.pipeline.files import write_measurements
 from qpbridge.pipeline.presets import preset_of
 from qpbridge.pipeline.recipe import store_recipe
@@ -75,6 +76,7 @@ def _survey(study: Study, runner: Runner, reader: Reader, trained: Settled | Non
         require_installation()
     state = State(study, runner, read_patients(study), preset_of(study.method).feature_sets, trained)
     chosen_sets(state)
+    engine_of(state)
     state = read_sources(state, reader)
     named_groups(state)
     state = _through([check_markers, check_classes, find_regions, check_cohort, check_statistics], state)

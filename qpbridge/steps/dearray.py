@@ -11,11 +11,12 @@ from qpbridge.pipeline.engines.builtin import BuiltinEngine
 from qpbridge.pipeline.runner import Failure, scratch_runner
 from qpbridge.qupath.qpdata import read_qpdata
 from qpbridge.qupath.results import Changes, data_digest, write_results
-from qpbridge.steps.images import Done, named_images
+from qpbridge.steps.images import Done, check_replaceable, named_images
 
 
 def dearray(sources: Sequence[Path], out: Path, *, workers: int | None = None) -> Done:
     images, done, changes = named_images(sources), Done(), []
+    check_replaceable(images, out)
     with scratch_runner(workers) as runner:
         found = BuiltinEngine(runner).find_cores([*images.values()])
         for name, image in images.items():
@@ -24,7 +25,7 @@ def dearray(sources: Sequence[Path], out: Path, *, workers: int | None = None) -
                 continue
             cores = claim(grid.cores.load(), image.name)
             write_geojson(cores, out / f"{name}.geojson")
-            with replacing(out / f"{name}.jpg") as draft:
+            with replacing(out / f"{name}.cores.jpg") as draft:
                 draft.write_bytes(jpeg(grid_picture(image.pixels().open(), cores)))
             size = f"{cores['grid_row'].max() + 1} rows and {cores['grid_column'].max() + 1} columns"
             doubts = f" Check the labels: {'; '.join(grid.doubts)}." if grid.doubts else ""

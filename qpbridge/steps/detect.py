@@ -21,7 +21,7 @@ from qpbridge.pipeline.engines.builtin import detect_cells, outline_tissue
 from qpbridge.pipeline.runner import Failure, scratch_runner
 from qpbridge.pipeline.stages.learning import cell_descriptors
 from qpbridge.slides import SlideFile
-from qpbridge.steps.images import Done, named_images, with_pixel_size
+from qpbridge.steps.images import Done, check_replaceable, named_images, with_pixel_size
 from qpbridge.study.settings import MarkerSettings
 
 _FIELD_PX = 4096  # up to this, an image is searched whole, so that no cell in sparse tissue is missed
@@ -42,6 +42,7 @@ def detect(
     images = {name: with_pixel_size(image, pixel_size_um) for name, image in named_images(sources).items()}
     marker, done = marker or MarkerSettings(threshold=[0.2]), Done()
     CellMethod("stardist", model=model).builtin()
+    check_replaceable(images, out)
     with scratch_runner(workers) as runner:
         looks = {name: partial(_look, i.pixels(), stain, i.pixel_size_um) for name, i in images.items()}
         found = runner.run("Estimating stains", looks)

@@ -1,11 +1,13 @@
 """What the steps on plain images share."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from qpbridge.errors import InputError, listing
+from qpbridge.objects.geojson import read_geojson
+from qpbridge.objects.ownership import own_ids
 from qpbridge.outputs import file_name
 from qpbridge.slides import SUFFIXES
 from qpbridge.study.images import Image, calibrated, find_images, recorded_pixel_size
@@ -34,6 +36,13 @@ def named_images(sources: Sequence[Path]) -> dict[str, Image]:
             f"The names of {listing(image.name for image in images)} differ only in case. Rename them."
         )
     return named
+
+
+def check_replaceable(names: Iterable[str], out: Path) -> None:
+    """A slide's GeoJSON may well be the user's own annotations."""
+    for path in filter(Path.exists, (out / f"{name}.geojson" for name in names)):
+        if len(own_ids(objects := read_geojson(path))) < len(objects):
+            raise InputError(f"{path} holds objects of yours, and would be replaced. Give another --out.")
 
 
 def with_pixel_size(image: Image, pixel_size_um: float | None) -> Image:

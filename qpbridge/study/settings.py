@@ -1,7 +1,7 @@
 """Every setting of a study file. docs/study-file.md describes them."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -31,6 +31,7 @@ Texts = Annotated[list[str], BeforeValidator(_listed)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Detector = Literal["stardist", "watershed"]
+Script = Literal["dearray", "estimate_stains", "find_tissue", "stardist", "watershed"]
 
 
 class Settings(BaseModel):
@@ -250,6 +251,7 @@ class Study(Settings):
     tissue: TissueSettings = TissueSettings()
     cells: CellSettings = CellSettings()
     markers: dict[str, MarkerSettings] = {}
+    qupath: dict[Script, dict[str, Any]] = {}
     quality: QualitySettings = QualitySettings()
     registration: RegistrationSettings = RegistrationSettings()
     features: FeatureSettings = FeatureSettings()
@@ -270,8 +272,10 @@ class Study(Settings):
         }
         if self.cells.model and detectors == {"watershed"}:
             raise ValueError('a `model` under [cells] is for the detector "stardist"')
-        if self.engine == "builtin" and self.saved_classifiers:
-            raise ValueError('a classifier saved in QuPath needs engine = "qupath"')
+        if self.engine == "builtin" and (self.saved_classifiers or self.qupath):
+            raise ValueError(
+                'a classifier saved in QuPath, and settings for its scripts, need engine = "qupath"'
+            )
         return self
 
     @property

@@ -48,8 +48,8 @@ def test_times_that_only_the_living_have_stop_the_analysis(run):
 
 
 def test_spots_are_scored_by_specimen_and_split_by_patient(run, tmp_path):
-    options = "--target|histo_dx|--patient|patient|--features|ck56,ck20,cd44,gata3,her2|--permutations|0"
-    options = options.replace("histo_dx", "recurrence_next|--positive|Tumor recurrence") + "|--repeats|2"
+    options = "--target|recurrence_next|--positive|Tumor recurrence|--patient|patient"
+    options += "|--features|ck56,ck20,cd44,gata3,her2|--permutations|0|--repeats|2"
     assert "name a specimen column" in run("model", "nmibc-tma/spots.csv", options, status=2)
     found = run("model", "nmibc-tma/spots.csv", options + "|--specimen|specimen")
     assert found["scored"] == found["specimens"] > found["patients"]
@@ -57,7 +57,8 @@ def test_spots_are_scored_by_specimen_and_split_by_patient(run, tmp_path):
 
 
 def test_named_text_columns_and_a_target_of_many_levels(run):
-    options = "--target|AJCC LN category|--patient|Case ID|--features|Age at diagnosis,gender,Lymphovascular invasion"
+    options = "--target|AJCC LN category|--patient|Case ID"
+    options += "|--features|Age at diagnosis,gender,Lymphovascular invasion"
     options += "|--permutations|0|--repeats|2|--workers|1"
     table = "tcga-blca/robertson2017_table_s1.csv"
     assert "Make two classes of them" in run("model", table, options, status=2)

@@ -20,7 +20,7 @@ def core(seed=0):
     return SimulatedCore(Biology(grain=0.2), 300, seed)
 
 
-def test_dearray_labels_each_core_and_fails_alone_on_what_is_no_array(cli, tmp_path):
+def test_dearray_labels_each_core_and_fails_alone_on_what_is_no_array(cli, tmp_path, edit):
     array = simulate_array(1)
     images = picture(tmp_path / "a.png", array.image), picture(tmp_path / "b.png", array.image * 0 + 240)
     assert "FAILED b.png" in cli("dearray", *images, "--out", tmp_path / "out", "--workers", 1, status=1)
@@ -28,7 +28,10 @@ def test_dearray_labels_each_core_and_fails_alone_on_what_is_no_array(cli, tmp_p
     assert (~cores["missing"]).tolist() == array.present.ravel().tolist()
     assert np.abs(positions(cores) - array.centres.reshape(-1, 2))[array.present.ravel()].max() < 10
     assert cores["name"].iloc[1] == "A-2"
-    assert (tmp_path / "out" / "a.jpg").is_file()
+    assert (tmp_path / "out" / "a.cores.jpg").is_file()
+    cli("dearray", images[0], "--out", tmp_path / "out")
+    edit(tmp_path / "out" / "a.geojson", '"A-2"', '"mine"')
+    assert "holds objects of yours" in cli("dearray", images[0], "--out", tmp_path / "out", status=2)
 
 
 def test_detect_finds_the_positive_cells_and_types_those_on_he(cli, tmp_path):
@@ -36,6 +39,7 @@ def test_detect_finds_the_positive_cells_and_types_those_on_he(cli, tmp_path):
     images = picture(tmp_path / "ihc.png", ihc.image), picture(tmp_path / "he.png", he.image)
     assert "has no pixel size" in cli("detect", *images, "--out", tmp_path, status=2)
     cli("detect", *images, "--pixel-size", 0.5, "--out", tmp_path, "--workers", 1)
+    cli("detect", images[0], "--pixel-size", 0.5, "--out", tmp_path)  # its own file may be replaced
     counts = read_geojson(tmp_path / "ihc.geojson")["classification"].value_counts()
     assert counts["Positive"] == pytest.approx(ihc.positive.sum(), rel=0.1)
     assert counts["Negative"] == pytest.approx((~ihc.positive).sum(), rel=0.15)

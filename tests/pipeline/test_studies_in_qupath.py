@@ -4,16 +4,34 @@ import pandas as pd
 import pytest
 import shapely
 
+import qpbridge
 from qpbridge.objects.table import positions
+from qpbridge.qupath.doctor import diagnose
 from qpbridge.qupath.project import read_project
 from qpbridge.qupath.reading import read_image_objects
+from qpbridge.qupath.writing import apply_results
 
 pytestmark = pytest.mark.qupath
 
 
-@pytest.mark.parametrize("engine", ["qupath", "builtin"])
-def test_results_land_on_the_right_cores_and_a_second_run_changes_nothing(cli, study, edit, digests, engine):
+@pytest.mark.parametrize(
+    ("engine", "settings"),
+    [
+        ("qupath", "[qupath.watershed]\nsigma_um = 1.2\n[cells]"),
+        ("qupath", '[cells]\ndetector = "stardist"'),
+        ("builtin", "[cells]"),
+    ],
+    ids=["watershed", "stardist", "builtin"],
+)
+def test_results_land_on_the_right_cores_and_a_second_run_changes_nothing(
+    cli, study, edit, digests, engine, settings
+):
+    if "stardist" in settings and any(
+        "StarDist extension" in what and remedy for what, _, remedy in diagnose()
+    ):
+        pytest.skip("QuPath lacks the StarDist extension")
     edit(study, 'engine = "builtin"', f'engine = "{engine}"')
+    edit(study, "[cells]", settings)
     cli("run", study)
     results = study.parent / "results"
     predictions = pd.read_csv(results / "predictions.csv", index_col=["block", "label"])
@@ -34,3 +52,30 @@ def test_results_land_on_the_right_cores_and_a_second_run_changes_nothing(cli, s
     cli("run", study)
     assert (results / "features.csv").read_bytes() == features
     assert digests(study.parent / "project") == project
+
+
+def test_the_users_corrections_are_kept_and_used(cli, study):
+    cli("run", study)
+    project, results = study.parent / "project", study.parent / "results"
+    before = pd.read_csv(results / "features.csv", index_col="region")
+    objects = qpbridge.read_objects(project, images=["TMA1_HE.tif"])
+    cells = objects[(objects["object_type"] == "cell") & (objects["core"] == "B-2")]
+    corrected = cells[cells["classification"] != "Immune"].head(20).assign(classification="Immune")
+    qpbridge.write_columns(corrected, ["classification"])
+
+    cli("run", study)
+    after = pd.read_csv(results / "features.csv", index_col="region")
+    change = after["populations.fraction.Immune"] - before["populations.fraction.Immune"]
+    assert change.pop("TMA1/B-2") == pytest.approx(20 / len(cells), abs=0.01)
+    assert change.abs().max() < 1e-9
+    classes = qpbridge.read_objects(project, images=["TMA1_HE.tif"]).set_index("object_id")["classification"]
+    assert (classes[corrected["object_id"].array] == "Immune").all()
+
+
+def test_a_grid_from_dearray_loads_as_a_real_tma_grid(cli, study, tmp_path):
+    project = study.parent / "project"
+    cli("dearray", project, "--out", tmp_path / "cores")
+    apply_results(project, tmp_path / "cores" / "qupath")
+    cores = qpbridge.read_objects(project, images=["TMA2_P53.tif"], reader="paquo")
+    assert cores["grid_column"].tolist() == [0, 1, 2] * 3
+    assert cores["missing"].tolist() == [True] + [False] * 8

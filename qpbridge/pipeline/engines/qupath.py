@@ -21,13 +21,14 @@ from qpbridge.pipeline.sections import Key, Section, by_image
 from qpbridge.qupath.headless import Job, Outcome, Step, run_jobs
 from qpbridge.qupath.install import require_installation
 from qpbridge.study.images import Image
-from qpbridge.study.settings import Study
+from qpbridge.study.settings import Script, Study
 
 _Result = TypeVar("_Result")
 _Windows = Mapping[str, shapely.Geometry]
 _Made = Known[Callable[[], gpd.GeoDataFrame]]
 _Work = Mapping[Image, tuple[list[Step], _Windows]]
 _IMAGES_A_LAUNCH = 8
+_SET_BY_THE_STUDY = {"kind", "classifier", "model", "within_class", "dab_compartment", "dab_thresholds"}
 
 
 class _Launches:
@@ -53,6 +54,14 @@ class QuPathEngine:
     runner: Runner
     study: Study
 
+    def __post_init__(self) -> None:
+        for script, settings in self.study.qupath.items():
+            if taken := settings.keys() & _SET_BY_THE_STUDY:
+                raise InputError(
+                    f"[qupath.{script}] cannot set '{min(taken)}'. Use [tissue], [cells] or [markers]."
+                )
+            Step(script, settings)
+
     def find_cores(self, images: Sequence[Image]) -> dict[str, Grid | Failure]:
         diameter = self.study.tma and self.study.tma.core_diameter_mm
         if images and not diameter:
@@ -60,11 +69,11 @@ class QuPathEngine:
                 "QuPath's dearrayer needs the size of a core. Give `core_diameter_mm` under [tma]."
             )
         settings = {"core_diameter_mm": diameter}
-        work: _Work = {image: ([Step("dearray", settings)], {}) for image in images}
+        work: _Work = {image: ([self._step("dearray", settings)], {}) for image in images}
         return self._run("Finding cores", work, partial(_store_grid, self.runner.cache))
 
     def find_tissue(self, sections: Sequence[Section]) -> dict[Key, shapely.Geometry | Failure]:
-        step = Step("find_tissue", {"classifier": self.study.tissue.classifier})
+        step = self._step("find_tissue", {"classifier": self.study.tissue.classifier})
         return self._by_section("Finding tissue", sections, lambda image: [step], partial(_tissue_of_each))
 
     def find_cells(
@@ -80,10 +89,13 @@ class QuPathEngine:
         if method.detector == "stardist":
             model = method.model or Path(str(BUNDLED_NETWORK))
             settings = {"model": model, "pixel_size_um": method.model_pixel_size_um}
-        steps = [Step(method.detector, {"dab_thresholds": [], **settings})]
+        steps = [self._step(method.detector, {"dab_thresholds": [], **settings})]
         if classifier := self.study.classing(image.stain, ihc=image.is_ihc).classifier:
             steps.append(Step("apply_classifier", {"name": classifier}))
         return steps
+
+    def _step(self, script: Script, settings: Mapping[str, object]) -> Step:
+        return Step(script, {**settings, **self.study.qupath.get(script, {})})
 
     def _by_section(
         self,
@@ -94,7 +106,7 @@ class QuPathEngine:
     ) -> dict[Key, _Result | Failure]:
         work = {}
         for image, members in by_image(sections).items():
-            stains = Step("estimate_stains", {"kind": image.kind})
+            stains = self._step("estimate_stains", {"kind": image.kind})
             work[image] = [stains, *steps(image)], {section.region: section.reach for section in members}
         results = self._run(title, work, finish)
         return {

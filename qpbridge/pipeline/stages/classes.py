@@ -13,7 +13,7 @@ import shapely
 from qpanalysis import segmentation
 from qpanalysis.segmentation import CellClassifier, Compartment
 from qpbridge.detection import dab_classes
-from qpbridge.errors import InputError, suggestion
+from qpbridge.errors import InputError, listing, suggestion
 from qpbridge.objects.classes import ihc_scores, positivity
 from qpbridge.objects.micrometres import nuclei_um
 from qpbridge.objects.ownership import claim, users_labels
@@ -58,6 +58,8 @@ def classify_cells(state: State) -> State:
         s.image for s in sections if s.image.slide and (state.reads_slides or (s.cells and s.cells.ours))
     )
     read = {name: scan for name, scan in scans(state.runner, pictured).items() if isinstance(scan, Scan)}
+    if doubts := [f"{name} ({'; '.join(s.colours.notes)})" for name, s in read.items() if s.colours.notes]:
+        state = state.noting(f"A standard stain vector stands in for the estimate on {listing(doubts, 4)}.")
     state = learn_classifiers(state, read)
     rules = {
         image.stain: _rule(image, state) for image in {s.image.stain: s.image for s in sections}.values()
