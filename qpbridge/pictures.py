@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterable, Sequence
 
-import geopandas as gpd
 import numpy as np
 import shapely
 from PIL import Image, ImageDraw
@@ -11,7 +10,10 @@ from PIL import Image, ImageDraw
 from qpanalysis.arrays import Floats, Rgb
 from qpanalysis.pixels import Bounds, PixelSource, downsample_to_fit
 
-_PRESENT, _MISSING = "#0072b2", "#d55e00"
+Core = tuple[shapely.Geometry, bool, str]  # its outline, whether it is used, and its label
+
+_PRESENT, _MISSING, _WINDOW = "#0072b2", "#d55e00", "#009e73"
+_SLIDE_PX = 1600
 _CELL_UM, _CELL_PX = 24.0, 64
 
 
@@ -26,11 +28,11 @@ def outlined(source: PixelSource, shape: shapely.Geometry, side_px: int = 512) -
     return _drawn(source, shape.bounds, side_px, [(shape, _PRESENT, "")])
 
 
-def grid_picture(source: PixelSource, cores: gpd.GeoDataFrame, side_px: int = 1600) -> Rgb:
-    """The whole slide with each core's label. Missing cores are orange."""
-    colours = np.where(cores["missing"], _MISSING, _PRESENT).tolist()
-    marks = zip(cores["outline"], colours, cores["name"].fillna(""), strict=True)
-    return _drawn(source, (0, 0, source.width, source.height), side_px, marks)
+def grid_picture(source: PixelSource, cores: Iterable[Core], windows: Iterable[shapely.Geometry] = ()) -> Rgb:
+    """The whole slide with each core's label. Cores that are not used are orange, and windows green."""
+    marks = [(window, _WINDOW, "") for window in windows]
+    marks += [(outline, _PRESENT if used else _MISSING, label) for outline, used, label in cores]
+    return _drawn(source, (0, 0, source.width, source.height), _SLIDE_PX, marks)
 
 
 def cell_strip(source: PixelSource, centres: Floats, outlines: Sequence[object], pixel_size_um: float) -> Rgb:
@@ -57,7 +59,7 @@ def _drawn(
     for shape, colour, label in marks:
         placed = shapely.transform(shape, lambda xy: (xy - bounds[:2]) / downsample)
         for ring in shapely.get_rings(shapely.get_parts(placed)):
-            pen.line(list(ring.coords), colour, 1 + side_px // 1000)
+            pen.line(list(ring.coords), colour, 1)
         if label:
             centre = placed.centroid.x, placed.centroid.y
             pen.text(centre, label, "black", anchor="mm", font_size=14, stroke_width=2, stroke_fill="white")

@@ -10,7 +10,7 @@ from qpbridge.pipeline.stages.features import compute_features
 from qpbridge.pipeline.stages.model import fit_model
 from qpbridge.pipeline.stages.quality import judge_quality, measure_quality
 from qpbridge.pipeline.stages.registration import register_sections
-from qpbridge.pipeline.stages.review import check_segmentation, draw_galleries
+from qpbridge.pipeline.stages.review import check_segmentation, draw_arrays, draw_galleries
 from qpbridge.pipeline.stages.statistics import analyse_survival, describe_patients
 from qpbridge.pipeline.stages.windows import find_tissue, narrow_windows
 from qpbridge.pipeline.state import Stage
@@ -36,7 +36,7 @@ PRESETS = {
             judge_quality,
             compute_features,
         ),
-        (draw_galleries, check_segmentation, fit_model, describe_patients, analyse_survival),
+        (draw_arrays, draw_galleries, check_segmentation, fit_model, describe_patients, analyse_survival),
         ("populations", "clustering", "morphology", "texture", "ihc"),
     ),
 }

@@ -65,6 +65,8 @@ def _changes(state: State, project: Path) -> Iterator[Changes]:
 
 def _measurements(state: State, sections: list[Section]) -> pd.DataFrame:
     """A row for every region, so that a value that no longer holds is cleared."""
+    if not sections:
+        return pd.DataFrame()
     values = pd.DataFrame([section.values for section in sections], [s.region for s in sections], dtype=float)
     if state.region_kind == "cores":
         values["measured"] = [section.problem is None for section in sections]

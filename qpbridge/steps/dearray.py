@@ -26,7 +26,8 @@ def dearray(sources: Sequence[Path], out: Path, *, workers: int | None = None) -
             cores = claim(grid.cores.load(), image.name)
             write_geojson(cores, out / f"{name}.geojson")
             with replacing(out / f"{name}.cores.jpg") as draft:
-                draft.write_bytes(jpeg(grid_picture(image.pixels().open(), cores)))
+                marks = zip(cores["outline"], ~cores["missing"], cores["name"], strict=True)
+                draft.write_bytes(jpeg(grid_picture(image.pixels().open(), marks)))
             size = f"{cores['grid_row'].max() + 1} rows and {cores['grid_column'].max() + 1} columns"
             doubts = f" Check the labels: {'; '.join(grid.doubts)}." if grid.doubts else ""
             done.said.append(f"{image.name}: {(~cores['missing']).sum()} cores, in {size}.{doubts}")

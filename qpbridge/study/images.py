@@ -20,6 +20,7 @@ from qpbridge.tables import clean, column, numbers, read_table
 HE = "H&E"
 TABLE_COLUMNS = ("image", "use", "cohort", "block", "stain", "patient", "pixel_size_um", "mounted")
 _OBJECT_SUFFIXES = (".geojson", ".xml")
+_FOLDERS_IN_A_NAME = 4
 _ANSWERS = {
     "yes": True,
     "y": True,
@@ -79,9 +80,15 @@ class Image:
 def find_images(sources: Sequence[Path], slide_folders: Sequence[Path] = ()) -> list[Image]:
     """Every image of these projects, folders and files. A name that repeats gains its place."""
     found = [image for source in sources for image in _images_in(source, slide_folders)]
-    for qualified in (_with_folder, _with_entry):
-        counts = Counter(image.name for image in found)
-        found = [replace(i, name=qualified(i)) if counts[i.name] > 1 else i for i in found]
+    for level in range(_FOLDERS_IN_A_NAME):
+        places = {(image.name, _folders(image)) for image in found}
+        counts = Counter(name for name, _ in places)
+        found = [
+            replace(i, name="/".join([*_folders(i)[level : level + 1], i.name])) if counts[i.name] > 1 else i
+            for i in found
+        ]
+    counts = Counter(image.name for image in found)
+    found = [replace(i, name=_with_entry(i)) if counts[i.name] > 1 else i for i in found]
     if repeated := [name for name, count in Counter(image.name for image in found).items() if count > 1]:
         raise InputError(f"The sources hold {listing(repeated)} more than once. Name each source once.")
     return found
@@ -166,9 +173,10 @@ def _images_in(source: Path, slide_folders: Sequence[Path]) -> Iterator[Image]:
         yield Image(clean(path.name), objects_file=path)
 
 
-def _with_folder(image: Image) -> str:
+def _folders(image: Image) -> tuple[str, ...]:
+    """Those that hold the image's file, nearest first."""
     path = image.entry.project if image.entry else image.slide.path if image.slide else image.objects_file
-    return f"{path.resolve().parent.name}/{image.name}" if path else image.name
+    return path.resolve().parent.parts[::-1] if path else ()
 
 
 def _with_entry(image: Image) -> str:

@@ -252,6 +252,7 @@ class Study(Settings):
     cells: CellSettings = CellSettings()
     markers: dict[str, MarkerSettings] = {}
     qupath: dict[Script, dict[str, Any]] = {}
+    qupath_memory_gb: Positive | None = None
     quality: QualitySettings = QualitySettings()
     registration: RegistrationSettings = RegistrationSettings()
     features: FeatureSettings = FeatureSettings()

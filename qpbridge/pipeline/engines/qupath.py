@@ -18,7 +18,7 @@ from qpbridge.pipeline.cache import Cache, Known, Shape, Table
 from qpbridge.pipeline.engines.grid import Grid
 from qpbridge.pipeline.runner import Failure, Runner
 from qpbridge.pipeline.sections import Key, Section, by_image
-from qpbridge.qupath.headless import Job, Outcome, Step, run_jobs
+from qpbridge.qupath.headless import Job, Limits, Outcome, Step, run_jobs
 from qpbridge.qupath.install import require_installation
 from qpbridge.study.images import Image
 from qpbridge.study.settings import Script, Study
@@ -34,7 +34,8 @@ _SET_BY_THE_STUDY = {"kind", "classifier", "model", "within_class", "dab_compart
 class _Launches:
     """Starting QuPath takes seconds, so a launch for one image also does the next few that are waiting."""
 
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
         self.waiting: dict[str, Job] = {}
         self._done: dict[str, Outcome] = {}
 
@@ -42,7 +43,8 @@ class _Launches:
         """What the image's steps add. An object made in a window has the window's name as its `parent_id`."""
         if name not in self._done:
             names = [*dict.fromkeys([name, *self.waiting])][:_IMAGES_A_LAUNCH]
-            self._done = dict(zip(names, run_jobs([self.waiting.pop(n) for n in names]), strict=True))
+            outcomes = run_jobs([self.waiting.pop(n) for n in names], self._limits)
+            self._done = dict(zip(names, outcomes, strict=True))
         outcome = self._done.pop(name)
         if outcome.objects is None:
             raise QuPathError(outcome.error)
@@ -115,7 +117,8 @@ class QuPathEngine:
         }
 
     def _run(self, title: str, work: _Work, finish: partial[_Result]) -> dict[str, _Result | Failure]:
-        launches, tasks, version = _Launches(), {}, require_installation().version
+        launches = _Launches(Limits(threads=self.runner.workers, memory_gb=self.study.qupath_memory_gb))
+        tasks, version = {}, require_installation().version
         for image, (steps, windows) in work.items():
             slide, entry = image.slide_file(), image.entry
             classifiers = (

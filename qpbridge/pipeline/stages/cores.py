@@ -2,22 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
 import geopandas as gpd
 import pandas as pd
 
 from qpbridge.errors import InputError
 from qpbridge.objects.ownership import claim
-from qpbridge.pictures import grid_picture, jpeg
-from qpbridge.pipeline.cache import Cache, Stored, Table
 from qpbridge.pipeline.engines import engine_of
 from qpbridge.pipeline.engines.grid import Grid
 from qpbridge.pipeline.runner import Failure
 from qpbridge.pipeline.sections import Problem, Section
 from qpbridge.pipeline.stages.matching import Array, match_arrays
 from qpbridge.pipeline.state import State
-from qpbridge.slides import SlideFile
 from qpbridge.study.cores import identify_cores
 from qpbridge.study.images import Image
 from qpbridge.study.maps import TmaMap
@@ -58,7 +54,9 @@ def core_sections(state: State, users_cores: Mapping[Image, gpd.GeoDataFrame]) -
         if image.name in problems:
             sections[image.name] = _stand_ins(image, state.maps.get(image.block), problems[image.name])
     state = replace(state, grids=grids, sections=[s for image in state.images for s in sections[image.name]])
-    return _with_pictures(state.noting(*notes), found)
+    doubts = {name: grid.doubts for name in grids if isinstance(grid := found[name], Grid) and grid.doubts}
+    notes += [f"Check the core labels of {name}: {'; '.join(why)}." for name, why in doubts.items()]
+    return state.noting(*notes).showing(doubted_grids=[*doubts])
 
 
 def _identified(image: Image, readings: list[gpd.GeoDataFrame], state: State, *, ours: bool) -> Array:
@@ -95,23 +93,3 @@ def _stand_ins(image: Image, tma_map: TmaMap | None, problem: Problem) -> list[S
         )
         for p in tma_map.places.dropna(subset="patient").itertuples()
     ]
-
-
-def _with_pictures(state: State, found: Mapping[str, Grid | Failure]) -> State:
-    cache, shown = state.runner.cache, ["outline", "name", "missing"]
-    tasks = {
-        image.name: partial(_draw, cache, image.pixels(), cache.put(state.grids[image.name][shown]))
-        for image in state.images
-        if image.name in state.grids and not (image.entry and image.entry.unsupported)
-    }
-    drawn = state.runner.run("Drawing grids", tasks)
-    doubts = {
-        name: grid.doubts for name in state.grids if isinstance(grid := found[name], Grid) and grid.doubts
-    }
-    notes = (f"Check the core labels of {name}: {'; '.join(why)}." for name, why in doubts.items())
-    pictures = {name: picture for name, picture in drawn.items() if isinstance(picture, Stored)}
-    return state.noting(*notes).showing(grids=pictures, doubted_grids=[*doubts])
-
-
-def _draw(cache: Cache, file: SlideFile, cores: Table) -> Stored:
-    return cache.keep(jpeg(grid_picture(file.open(), cores.load())), ".jpg")

@@ -1,4 +1,4 @@
-"""Evidence for a person to judge the cells by: threshold galleries, and the segmentation check."""
+"""Evidence for a person to judge a run by: labelled arrays, threshold galleries, the segmentation check."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -10,14 +10,40 @@ from qpanalysis import segmentation
 from qpbridge.errors import InputError
 from qpbridge.objects.micrometres import in_um, nuclei_um
 from qpbridge.objects.table import positions
-from qpbridge.pictures import cell_strip, jpeg
+from qpbridge.pictures import Core, cell_strip, grid_picture, jpeg
 from qpbridge.pipeline.annotations import Annotations
 from qpbridge.pipeline.cache import Cache, Stored, Table
+from qpbridge.pipeline.sections import by_image
 from qpbridge.pipeline.state import State
 from qpbridge.slides import SlideFile
 
 _GALLERY_SECTIONS, _CELLS_A_SECTION = 7, 2
 _SHAPES = ["outline", "nucleus", "object_type"]
+
+
+def draw_arrays(state: State) -> State:
+    """Each TMA slide, with its cores' labels and the tissue that was measured."""
+    tasks = {
+        image.name: partial(
+            _array,
+            state.runner.cache,
+            image.pixels(),
+            [(s.outline, s.problem is None, s.label) for s in sections],
+            [s.window for s in sections if s.problem is None],
+        )
+        for image, sections in by_image(s for s in state.sections if not s.outline.is_empty).items()
+        if state.region_kind == "cores"
+        and state.reads_slides
+        and not (image.entry and image.entry.unsupported)
+    }
+    found = state.runner.run("Drawing arrays", tasks)
+    return state.showing(grids={name: one for name, one in found.items() if isinstance(one, Stored)})
+
+
+def _array(
+    cache: Cache, file: SlideFile, cores: Sequence[Core], windows: Sequence[shapely.Geometry]
+) -> Stored:
+    return cache.keep(jpeg(grid_picture(file.open(), cores, windows)), ".jpg")
 
 
 def draw_galleries(state: State) -> State:

@@ -33,7 +33,8 @@ def _with_tissue(section: Section, tissue: shapely.Geometry | Failure) -> Sectio
     if isinstance(tissue, Failure):
         return replace(section, problem=Problem("tissue could not be outlined", tissue.message, failed=True))
     problem = Problem("no tissue") if tissue.is_empty else None
-    return replace(section, tissue=tissue, window=tissue, problem=problem)
+    values = {"tissue_share": tissue.area / section.outline.area}
+    return replace(section, tissue=tissue, window=tissue, values=values, problem=problem)
 
 
 def check_classes(state: State) -> State:
