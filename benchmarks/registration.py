@@ -164,7 +164,7 @@ def landmarks(options):
             truth, points = map(landmarks_of, paths)
             distance = np.median(np.linalg.norm(found.transform.to_fixed(points) - truth, axis=1))
             error = 100 * distance / np.hypot(fixed.source.width, fixed.source.height)
-            rows.append({"error": error, "px": distance, "seconds": seconds, **vars(found.verdict)})
+            rows.append({"error": error, "um": distance * LUNG_UM, "seconds": seconds, **vars(found.verdict)})
         table = show(rows, options)
         print(
             f"landmarks, {'H&E' if he_fixed else 'IHC'} fixed, pixel size {um}: {table.error.mean():.3f}% "
@@ -260,11 +260,13 @@ def punches(options):
             }
         )
     table = show(rows, options)
-    right = table.landmarks_um < 100
+    right, passed = table.landmarks_um < 50, table[table.passed]
     print(
-        f"punches: {rate(right)} within 100 µm, median {table.landmarks_um.median():.0f} µm; the verdict "
+        f"punches: {rate(right)} within 50 µm, median {table.landmarks_um.median():.0f} µm; the verdict "
         f"passes {rate(table.passed[right])} of those and {rate(table.passed[~right])} others, and rejects "
-        f"{rate(~table.different)} of different discs (most evidence {table.different_evidence.max():.1f})"
+        f"{rate(~table.different)} of different discs (most evidence {table.different_evidence.max():.1f}); "
+        f"in those passed, the median error is {passed.landmarks_um.median():.0f} µm, at most "
+        f"{passed.landmarks_um.max():.0f}, and the verdict's {passed.error_um.median():.0f}"
     )
 
 
@@ -386,7 +388,9 @@ def quality(options):
         folded, band = creased(pixels, glass, generator, um)
         row["true_fold"] = band[shapely.contains_xy(clean.tissue, *centres_of(pixels).T).T].mean()
         row["fold"] = folded_share(replace(clean, source=Picture(folded)))
-        row["torn_um2"] = section_of(torn(pixels, glass, generator)[0], um, glass).tissue.area * um**2
+        remains, gone = torn(pixels, glass, generator)
+        lost = clean.tissue.area - section_of(remains, um, glass).tissue.area
+        row["loss_error"] = (lost - clean.tissue.intersection(gone).area) / clean.tissue.area
         rows.append(row)
     table = show(rows, options)
     blurs = {sigma: rate(table[f"blur_{sigma}"] > limits.most_blurred_share) for sigma in (1, 2, 4)}
@@ -394,6 +398,7 @@ def quality(options):
     print(
         f"quality: clean cores are at most {table.folded_share.max():.1%} folded and "
         f"{table.blurred_share.max():.1%} blurred; {table.seconds.median():.2f} s a core\n"
+        f"tissue lost: off by at most {table.loss_error.abs().max():.1%} of the core\n"
         f"blur fails, by its sigma in µm: {blurs}\n"
         f"folds: {rate(table.fold > table.true_fold / 2)} found, at a median "
         f"{(table.fold / table.true_fold).median():.0%} of their area; "

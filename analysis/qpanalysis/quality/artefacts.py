@@ -5,7 +5,7 @@ import shapely
 from scipy import ndimage
 from skimage import measure
 
-from qpanalysis.arrays import Floats
+from qpanalysis.arrays import Flags, Floats
 from qpanalysis.errors import AnalysisError
 from qpanalysis.pixels import downsample_to_fit
 from qpanalysis.registration.sections import TissueSection
@@ -48,20 +48,29 @@ def folded_share(section: TissueSection) -> float:
     tissue = shapely.contains_xy(section.tissue, x + bounds[0], y + bounds[1])
     if not tissue.any():
         return np.nan
-    # The median passes over single nuclei, while a fold darkens everything.
-    density = ndimage.gaussian_filter(ndimage.median_filter(density, 5, axes=(0, 1)), 1, axes=(0, 1))
+    # Both ranks pass over single nuclei, while a fold darkens everything. The lower, smoothed more, also
+    # passes over crowds of DAB-stained nuclei and the gaps of loose tissue.
+    smoothed = (
+        ndimage.gaussian_filter(ndimage.percentile_filter(density, rank, 5, axes=(0, 1)), sigma, axes=(0, 1))
+        for rank, sigma in ((50, 1), (20, 2.5))
+    )
+    shortest = _SHORTEST_FOLD_UM / _pixel_size_um(section) / downsample
+    folded = np.any([_dense_bands(own, tissue, shortest) for own in smoothed], axis=0)
+    return float(folded[tissue].mean())
+
+
+def _dense_bands(density: Floats, tissue: Flags, shortest_px: float) -> Flags:
     ratios = density / np.maximum(np.median(density[tissue], axis=0), 0.01)
     least, most = ratios.min(axis=2), ratios.max(axis=2)
     dense = tissue & (least > _FOLD_DENSITY) & (most < _FOLD_HUE_SPREAD * least)
-    bands = measure.label(ndimage.binary_opening(ndimage.binary_closing(dense, iterations=2), iterations=2))
-    shortest = _SHORTEST_FOLD_UM / _pixel_size_um(section) / downsample
-    folded = sum(
-        band.area
-        for band in measure.regionprops(bands)
-        if band.axis_major_length > max(shortest, _FOLD_ELONGATION * band.axis_minor_length)
-        and band.area > _FOLD_FILL * band.axis_major_length * band.axis_minor_length
-    )
-    return float(min(folded / tissue.sum(), 1))
+    patches = measure.label(ndimage.binary_opening(ndimage.binary_closing(dense, iterations=2), iterations=2))
+    bands = [
+        patch.label
+        for patch in measure.regionprops(patches)
+        if patch.axis_major_length > max(shortest_px, _FOLD_ELONGATION * patch.axis_minor_length)
+        and patch.area > _FOLD_FILL * patch.axis_major_length * patch.axis_minor_length
+    ]
+    return np.isin(patches, bands)
 
 
 def blurred_share(section: TissueSection) -> float:

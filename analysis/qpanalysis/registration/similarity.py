@@ -1,9 +1,8 @@
 """How alike two differently stained sections look, tile by tile and shift by shift."""
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from qpanalysis.arrays import Flags, Floats
+from qpanalysis.arrays import Flags, Floats, compiled
 from qpanalysis.registration.rasters import blurred, gaussian
 
 TILE_PX = 8
@@ -45,12 +44,30 @@ def tile_scores(fixed: Floats, moving: Floats, reach: int) -> Floats:
     """Each tile's likeness to `moving` at each shift up to `reach`: tile row × tile column × dy × dx."""
     tiles, width = len(fixed) // TILE_PX, 2 * reach + 1
     padded = np.pad(moving, ((reach, reach), (reach, reach), (0, 0)))
-    run, depth = TILE_PX * fixed.shape[2], fixed.shape[2]
-    rows = padded.reshape(len(padded), -1)
-    windows = sliding_window_view(rows, (TILE_PX, run))[:, ::depth]
-    shifted = sliding_window_view(windows, (width, width), axis=(0, 1))[::TILE_PX, ::TILE_PX]
-    own = np.ascontiguousarray(fixed.reshape(tiles, TILE_PX, tiles, run).swapaxes(1, 2))
-    return np.asarray(np.einsum("ijab,ijabyx->ijyx", own, shifted) / TILE_PX**2)
+    own, other = (np.ascontiguousarray(f, np.float32).reshape(len(f), -1) for f in (fixed, padded))
+    scores = np.zeros((tiles, tiles, width, width), np.float32)
+    _add_products(own, other, np.zeros(own.shape[1], np.float32), scores)
+    return scores / TILE_PX**2
+
+
+@compiled
+def _add_products(fixed: Floats, padded: Floats, sums: Floats, scores: Floats) -> None:
+    """Whole rows of interleaved features at a time, which the processor can multiply in parallel."""
+    tiles, width = len(scores), scores.shape[2]
+    run = len(sums) // tiles
+    for tile_row in range(tiles):
+        for dy in range(width):
+            for dx in range(width):
+                for row in range(tile_row * TILE_PX, (tile_row + 1) * TILE_PX):
+                    own, other = fixed[row], padded[row + dy, dx * run // TILE_PX :]
+                    for column in range(len(sums)):
+                        sums[column] += own[column] * other[column]
+                for tile in range(tiles):
+                    total, part = 0.0, sums[tile * run :]
+                    for column in range(run):
+                        total += part[column]
+                        part[column] = 0
+                    scores[tile_row, tile, dy, dx] = total
 
 
 def best_shifts(scores: Floats, pooled_tiles: float) -> tuple[Floats, Floats]:

@@ -68,12 +68,18 @@ class Warp:
         ]
         return np.asarray(np.max(corners, axis=0))
 
+    def smoothed(self, sigma: float) -> Self:
+        smooth = ndimage.gaussian_filter(
+            self.displacements, sigma / self.spacing, axes=(0, 1), mode="nearest"
+        )
+        return replace(self, displacements=smooth)
+
     def without_folds(self) -> Self:
         """Smoothed wherever it is too steep, over a slowly widening area."""
         warp, rounds = self, 0
         while (steep := warp.steepness() > STEEPEST).any():
             near = ndimage.maximum_filter(np.pad(steep, (0, 1)), 3 + rounds // 10)[..., None]
-            smooth = ndimage.gaussian_filter(warp.displacements, 0.6, axes=(0, 1), mode="nearest")
+            smooth = warp.smoothed(0.6 * warp.spacing).displacements
             warp, rounds = replace(warp, displacements=np.where(near, smooth, warp.displacements)), rounds + 1
         return warp
 

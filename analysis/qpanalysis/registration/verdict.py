@@ -13,6 +13,7 @@ from qpanalysis.registration.transforms import Transform
 from qpanalysis.shapes import area_of
 
 _LUCKY_PATCH = 0.3  # of the frame's span
+_SWEEP = 1 / 12  # likewise
 _NUCLEUS_UM = 10.0
 _REACH_PX = 6
 _POOLED_TILES = 2.0
@@ -89,11 +90,16 @@ def evidence_by_view(
     fixed: Portrait, moving: Portrait, transform: Transform, levels: int
 ) -> dict[View, float]:
     """The evidence that the sections match, in ever finer views."""
-    straight = replace(transform, warp=None)  # a warp can make even unrelated tissues agree
+    # A warp can make even unrelated tissues agree, so only its broad sweep counts, and only for finer detail.
+    straight = replace(transform, warp=None)
+    swept = replace(transform, warp=transform.warp and transform.warp.smoothed(_SWEEP * fixed.frames[0].span))
     coarsest, um = fixed.frames[0], fixed.section.pixel_size_um
     speck_px = max(3, int(2 * _NUCLEUS_UM / um / coarsest.spacing) | 1) if um else 3
     views = [View(coarsest, speck_px), *(View(frame) for frame in fixed.frames[:levels])]
-    return {view: _Interior(fixed, moving, straight, view).evidence() for view in views}
+    return {
+        view: _Interior(fixed, moving, straight if view.frame is coarsest else swept, view).evidence()
+        for view in views
+    }
 
 
 class _Interior:
