@@ -97,11 +97,12 @@ def cross_k():
         points = random_points(window, len(classes))
         code = """
             work <- function() Kcross(X, "0", "1", r=seq(0, 20, 0.1), correction="isotropic")$iso
-            seconds <- replicate(3, sum(system.time(k <<- work())[1:2]))
+            seconds <- replicate(if (is.rectangle(W)) 5 else 1, sum(system.time(k <<- work())[1:2]))
             cat(min(seconds), k)
         """
         script = r_pattern(points, classes, window) + code
-        printed = subprocess.run(["Rscript", "-"], input=script, capture_output=True, text=True, check=True)
+        command = ["Rscript", "-e", "source(file('stdin'))"]  # read line by line, a long script is slow
+        printed = subprocess.run(command, input=script, capture_output=True, text=True, check=True)
         theirs, *expected = np.array(printed.stdout.split(), float)
         pattern = PointPattern(points, window, classes)
         k, ours = timed(lambda pattern=pattern: k_function(pattern, radii, between=(0, 1)))

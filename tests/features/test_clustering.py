@@ -131,3 +131,10 @@ def test_turning_the_section_changes_nothing():
     )
     assert np.isfinite(before["clustering.core_sum_average.mean"])
     assert after == pytest.approx(before, rel=2e-3, nan_ok=True)
+
+
+def test_an_outline_keeps_its_margin_round_a_thin_loop():
+    stalk = [(245.5, 40), (261, 40), (268, 33), (273, 19.5), (277, 49), (266, 54.5), (257, 47.5)]
+    points = np.array([*stalk, (254.5, 12), (251.5, 17), (257, 2.5)])
+    [outline] = find_clusters(points, min_size=3).outlines
+    assert shapely.intersects_xy(outline.buffer(-4.8), points).all()

@@ -158,3 +158,26 @@ def test_a_wrong_name_is_explained(name, message):
 def test_an_undeclared_feature_is_refused():
     with pytest.raises(AnalysisError, match="does not declare"):
         replace(COUNTS, function=lambda *_: Result({"other": 1})).compute(Sample(WINDOW, SCATTERED))
+
+
+@pytest.mark.data
+@pytest.mark.parametrize(
+    ("cohort", "columns", "um"),
+    [
+        ("keren-tnbc", ["patient", "x_px", "y_px", "phenotype"], 0.39),
+        ("vectra-lung", ["patientImage_id", "x", "y", "immune"], 1),
+    ],
+)
+def test_real_fields(data, cohort, columns, um):
+    cells = pd.read_csv(data / "cells" / cohort / "cells.csv.gz")[columns]
+    cells.columns = ["field", "x", "y", "kind"]
+    window, names = shapely.box(0, 0, *cells[["x", "y"]].max() * um), sorted(set(cells["kind"]))
+    for _, field in list(cells.groupby("field"))[:3]:
+        sample = Sample(window, field[["x", "y"]].to_numpy() * um, field["kind"].tolist(), names)
+        mixing, clusters = (BUILT_IN_SETS[name].compute(sample) for name in ("populations", "clustering"))
+        fractions = [mixing.features[f"populations.fraction.{name}"] for name in ascii_names(names)]
+        assert fractions == pytest.approx([(field["kind"] == name).mean() for name in names])
+        assert not (mixing.per_cell.abs() > 1).any(axis=None)
+        for number, outline in enumerate(clusters.outlines_um.values(), 1):
+            members = sample.points_um[clusters.per_cell["clustering.cluster"] == number]
+            assert shapely.intersects_xy(outline, members).all()

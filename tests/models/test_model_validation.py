@@ -17,6 +17,7 @@ from qpanalysis.models import (
     held_out_decisions,
     mean_roc,
     overall_auc,
+    overall_interval,
     permuted_aucs,
     simulate_cohort,
     summarise,
@@ -137,7 +138,19 @@ def test_specimens_do_not_narrow_the_interval():
     metrics = summarise(cross_validate(cohort, QUICK)[0])
     patients = [len(set(cohort.patient[cohort.positive == outcome])) for outcome in (True, False)]
     assert metrics["scored"] == len(set(cohort.specimen))
-    assert metrics["auc_ci"] == list(auc_interval(metrics["auc"], *patients))
+    assert metrics["auc_ci"] == list(auc_interval(metrics["auc"], *patients, 2**0.5))
+
+
+def test_the_interval_covers_chance_when_nothing_is_there():
+    cohorts = (simulate_cohort(seed, patients=30, rows=60, features=30, shared=0.8) for seed in range(60))
+    intervals = np.array([overall_interval(held_out_decisions(cohort, QUICK)) for cohort in cohorts])
+    assert np.mean((intervals[:, 0] <= 0.5) & (intervals[:, 1] >= 0.5)) >= 0.9
+
+
+def test_noisier_schemes_get_wider_intervals():
+    plans = Plan(repeats=5), QUICK, Plan(scheme="leave_one_out")
+    lows = [overall_interval(held_out_decisions(small(effect=6), plan))[0] for plan in plans]
+    assert 0.8 > lows[0] > lows[1] > lows[2] > 0.5
 
 
 def test_a_test_set_and_an_external_cohort_get_delongs_interval():

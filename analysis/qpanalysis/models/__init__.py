@@ -9,7 +9,15 @@ from qpanalysis.models.mrmr import select_mrmr
 from qpanalysis.models.plan import Plan, Scheme, Split
 from qpanalysis.models.predictors import check_predictors, encode_predictors, predictor_levels
 from qpanalysis.models.reduction import Selector
-from qpanalysis.models.scores import auc, auc_interval, calibration_curve, mean_roc, overall_auc, summarise
+from qpanalysis.models.scores import (
+    auc,
+    auc_interval,
+    calibration_curve,
+    mean_roc,
+    overall_auc,
+    overall_interval,
+    summarise,
+)
 from qpanalysis.models.selector import MrmrSelector
 from qpanalysis.models.simulation import simulate_cohort
 from qpanalysis.models.stability import leading_features, patient_means, selection_stability
@@ -49,6 +57,7 @@ __all__ = [
     "leading_features",
     "mean_roc",
     "overall_auc",
+    "overall_interval",
     "patient_means",
     "permuted_aucs",
     "predictor_levels",

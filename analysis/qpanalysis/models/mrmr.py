@@ -61,7 +61,7 @@ def _ask_package(standardised: Floats, classes: Flags | Integers, columns: Integ
     """The package mispairs rows whose index is out of order, so it is given none."""
     with warnings.catch_warnings():  # importing it turns off every warning in the process
         try:
-            from mrmr import mrmr_classif  # type: ignore[import-untyped]
+            from mrmr import mrmr_classif
         except ImportError as error:
             raise AnalysisError(
                 "the package mrmr-selection is not installed; run `pip install mrmr-selection`, or use "

@@ -14,7 +14,9 @@ from qpanalysis.statistics.estimates import Z_95
 from qpanalysis.statistics.roc import delong
 
 _DECIMALS = 12
-_TRAINING_INFLATION = 1.25  # the scores come from refitted models, so vary more than fixed scores would
+# Scores from refitted models vary more than fixed scores would, by about these measured factors.
+_REPEATED_FOLDS, _FEW_REPEATS, _LEAVE_ONE_OUT = 1.25, 2**0.5, 1.75
+_ENOUGH_REPEATS = 5
 
 
 class Ranking(NamedTuple):
@@ -37,11 +39,13 @@ def auc(decisions: Floats, positive: Flags, units: Integers) -> float:
     return float(beaten.mean() / (2 * len(negatives)))
 
 
-def auc_interval(estimate: float, positives: int, negatives: int) -> tuple[float, float]:
+def auc_interval(
+    estimate: float, positives: int, negatives: int, inflation: float = _REPEATED_FOLDS
+) -> tuple[float, float]:
     """The 95% interval of a cross-validated AUC: every true AUC from which the estimate is no surprise.
 
-    This is Newcombe's score interval (2006, method 5) with a wider standard error. Unlike an interval on
-    the logit scale, it stays informative as the estimate nears 1.
+    This is Newcombe's score interval (2006, method 5) with its standard error times `inflation`. Unlike an
+    interval on the logit scale, it stays informative as the estimate nears 1.
     """
     others = (positives + negatives) / 2 - 1
 
@@ -49,7 +53,7 @@ def auc_interval(estimate: float, positives: int, negatives: int) -> tuple[float
         def surprise(true: float) -> float:
             spread = 1 + others * (1 - true) / (2 - true) + others * true / (1 + true)
             error = np.sqrt(true * (1 - true) * spread / (positives * negatives))
-            return float(observed - true - Z_95 * _TRAINING_INFLATION * error)
+            return float(observed - true - Z_95 * inflation * error)
 
         return float(optimize.brentq(surprise, 0, min(observed, 1 - 1e-9))) if observed > 0 else 0.0
 
@@ -94,7 +98,7 @@ def summarise(scores: pd.DataFrame, permuted: Floats | None = None) -> dict[str,
     as_good = int(np.count_nonzero(permuted >= estimate - 1e-12))
     return {
         "auc": estimate,
-        "auc_ci": list(_interval(scores, estimate)),
+        "auc_ci": list(overall_interval(scores)),
         "accuracy": _share(called == positive),
         "majority_accuracy": max(prevalence, 1 - prevalence),
         "balanced_accuracy": float(called[positive].mean() + (~called[~positive]).mean()) / 2,
@@ -136,15 +140,20 @@ def by_unit(scores: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _interval(scores: pd.DataFrame, estimate: float) -> tuple[float, float]:
-    """DeLong's for one fixed model, unless it has no width. What is counted is patients, not specimens."""
-    folds = rankings(scores)
-    if scores["scheme"].iloc[0] == "fixed":
+def overall_interval(scores: pd.DataFrame) -> tuple[float, float]:
+    """The 95% interval of `overall_auc`: DeLong's for one fixed model, unless it has no width.
+
+    What is counted is patients, not specimens.
+    """
+    folds, scheme = rankings(scores), scores["scheme"].iloc[0]
+    if scheme == "fixed":
         low, high = delong(folds[0].decision, folds[0].positive, folds[0].group).ci
         if high > low:
             return low, high
     positive, groups = np.concatenate([f.positive for f in folds]), np.concatenate([f.group for f in folds])
-    return auc_interval(estimate, *class_sizes(positive, groups))
+    inflation = _REPEATED_FOLDS if scores["repeat"].nunique() >= _ENOUGH_REPEATS else _FEW_REPEATS
+    inflation = {"fixed": 1.0, "leave_one_out": _LEAVE_ONE_OUT}.get(scheme, inflation)
+    return auc_interval(overall_auc(scores), *class_sizes(positive, groups), inflation)
 
 
 def _share(flags: Flags) -> float | None:

@@ -67,11 +67,19 @@ def _short_edges_and_triangles(places: Complexes, max_edge: float) -> tuple[Inte
 
 
 def _enclosed(walk: Floats, margin: float) -> shapely.Polygon:
-    # In short pieces, since Shapely is slow to widen a long line that doubles back.
-    pieces = [walk[start : start + 65] for start in range(0, len(walk) - 1, 64)]
-    lines = [shapely.LineString(piece) for piece in pieces] or [shapely.Point(walk[0])]
-    parts = shapely.get_parts(shapely.union_all(shapely.buffer(lines, margin, quad_segs=4)))
-    return shapely.Polygon(parts[shapely.area(parts).argmax()].exterior)
+    # Shapely is slow to widen a long line that doubles back, so it gets pieces. Now and then it drops a thin
+    # loop from one; single edges are safe from that, but take three times as long.
+    for edges in (64, 1):
+        pieces = [walk[start : start + edges + 1] for start in range(0, len(walk) - 1, edges)]
+        lines = [shapely.LineString(piece) for piece in pieces] or [shapely.Point(walk[0])]
+        parts = shapely.get_parts(shapely.union_all(shapely.buffer(lines, margin, quad_segs=4)))
+        rim = parts[shapely.area(parts).argmax()].exterior
+        outline = shapely.Polygon(rim)
+        shapely.prepare([rim, outline])
+        too_near = shapely.dwithin(rim, shapely.points(walk), 0.9 * margin)
+        if shapely.contains_xy(outline, walk).all() and not too_near.any():
+            break
+    return outline
 
 
 @compiled

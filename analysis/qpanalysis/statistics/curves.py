@@ -46,7 +46,7 @@ def survival_before(curve: pd.DataFrame, times: Floats) -> Floats:
 
 def log_rank(time: ArrayLike, event: ArrayLike, groups: ArrayLike) -> Verdict:
     """Whether survival differs between two or more groups. One that was never at risk is left out."""
-    from statsmodels.duration.survfunc import survdiff  # type: ignore[import-untyped]
+    from statsmodels.duration.survfunc import survdiff
 
     times, events, group = (
         np.asarray(time, float),

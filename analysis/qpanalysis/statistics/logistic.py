@@ -37,9 +37,9 @@ class Logistic:
 
 def logistic_regression(predictors: pd.DataFrame, positive: pd.Series) -> Logistic:
     """Fit the complete rows, joined by index. To keep rows that lack a level, name their level `unknown`."""
-    from statsmodels.genmod.families import Binomial  # type: ignore[import-untyped]
-    from statsmodels.genmod.generalized_linear_model import GLM  # type: ignore[import-untyped]
-    from statsmodels.tools.sm_exceptions import PerfectSeparationWarning  # type: ignore[import-untyped]
+    from statsmodels.genmod.families import Binomial
+    from statsmodels.genmod.generalized_linear_model import GLM
+    from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
     predictors, positive = _complete(predictors, positive)
     design = design_matrix(predictors)
