@@ -1,18 +1,21 @@
 """Dearraying: the cores of a tissue microarray, each with its row and column."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
+from skimage import measure
 
 from qpanalysis.arrays import Flags, Floats, Integers
 from qpanalysis.errors import AnalysisError
 from qpanalysis.pixels import PixelSource, overview
 from qpanalysis.segmentation.lattice import Lattice, expected_points, fit_lattice
-from qpanalysis.segmentation.spots import Spots, find_spots
+from qpanalysis.segmentation.spots import Spots, find_spots, rough_core_diameter
 from qpanalysis.segmentation.stains import mean_density
 
 MOST_CORES = 3000
+_LARGEST_CORE_PX = 100
 _WHOLE_COVER = 0.55
 _LEAST_COVER_OUTSIDE = 0.45  # for a piece that would add a row or column
 _LEAST_COVER_IN_PLACE = 0.08
@@ -31,8 +34,7 @@ class CoreGrid:
 
 def find_cores(source: PixelSource, background: Floats) -> CoreGrid:
     """Find cores of any size on a grid that may be turned, bent, split into blocks and have gaps."""
-    image, downsample = overview(source)
-    spots = find_spots(mean_density(image, background))
+    spots, downsample = _spots(source, background)
     if not 4 <= len(spots.centres) <= MOST_CORES:
         raise AnalysisError(f"found {len(spots.centres)} pieces of tissue, which is not an array of cores")
     whole = spots.cover >= _WHOLE_COVER
@@ -63,6 +65,16 @@ def find_cores(source: PixelSource, background: Floats) -> CoreGrid:
     diameter = min(spots.diameter * _MARGIN, lattice.pitch)
     doubts = _doubts(lattice, whole, kept, places, marker)
     return CoreGrid((centres + 0.5) * downsample, present, diameter * downsample, marker, doubts)
+
+
+def _spots(source: PixelSource, background: Floats) -> tuple[Spots, float]:
+    """Large cores are sought on a smaller picture, where their nuclei and glands no longer break them up."""
+    image, downsample = overview(source)
+    density = mean_density(image, background)
+    while (diameter := rough_core_diameter(density)) > _LARGEST_CORE_PX:
+        shrink = math.ceil(2 * diameter / _LARGEST_CORE_PX)
+        density, downsample = measure.block_reduce(density, shrink, np.mean), shrink * downsample
+    return find_spots(density, diameter), downsample
 
 
 def _choose_cores(spots: Spots, lattice: Lattice) -> Flags:

@@ -37,9 +37,12 @@ class Spots:
         return np.asarray(counts / (np.pi * self.diameter**2 / 4) - _DIRT_MARGIN * dirt)
 
 
-def find_spots(density: Floats) -> Spots:
+def rough_core_diameter(density: Floats) -> float:
+    return _blob_diameter(_tissue_mask(ndimage.gaussian_filter(density, 1.0), max(density.shape) / 3))
+
+
+def find_spots(density: Floats, rough_diameter: float) -> Spots:
     smooth = ndimage.gaussian_filter(density, 1.0)
-    rough_diameter = _blob_diameter(_tissue_mask(smooth, max(density.shape) / 3))
     stained = _tissue_mask(smooth, 2.5 * rough_diameter)
     tissue = _without_specks(stained, rough_diameter)
     peaks = _round_peaks(tissue, rough_diameter)
