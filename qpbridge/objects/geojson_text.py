@@ -56,6 +56,16 @@ def feature_lines(objects: gpd.GeoDataFrame) -> list[str]:
     return list(_json_objects(feature).tolist())
 
 
+def as_written(objects: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """With the shapes that reading their GeoJSON will give."""
+    return objects.assign(
+        **{
+            name: gpd.GeoSeries(_importable(objects[name].to_numpy()), objects.index)
+            for name in ("outline", "nucleus")
+        }
+    )
+
+
 def _importable(shapes: Shapes) -> Shapes:
     """Rounded and valid. A shape too small to survive that becomes its centre, so that no object is lost."""
     rounded = _rounded(shapes)

@@ -13,6 +13,7 @@ from qpanalysis.segmentation import StainKind
 from qpbridge.detection import CellMethod, dab_classes, usual_detector
 from qpbridge.objects.classes import ihc_scores
 from qpbridge.objects.geojson import write_geojson
+from qpbridge.objects.geojson_text import as_written
 from qpbridge.objects.ownership import claim
 from qpbridge.objects.table import join_tables
 from qpbridge.pipeline.cache import Table
@@ -63,7 +64,7 @@ def detect(
                 parts[name].append(table)
         for name in (name for name in scans if name not in failures):
             cells = _classed(join_tables(table.load() for table in parts[name]), scans[name], marker)
-            write_geojson(claim(cells, name), out / f"{name}.geojson")
+            write_geojson(claim(as_written(cells), name), out / f"{name}.geojson")
             done.said.append(f"{images[name].name}: {_counts(cells, scans[name].colours.kind)}.")
     done.failures += [f"{images[name].name}: {failure.message}" for name, failure in failures.items()]
     return done

@@ -1,6 +1,7 @@
 """One block of the simulated study, as a folder of slides with GeoJSON beside them."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -17,10 +18,6 @@ from qpbridge.slides import Slide
 class Block:
     def __init__(self, folder):
         self.folder = folder
-        for path in folder.glob("slides/TMA2*"):
-            path.unlink()
-        rows = [f"TMA1_{name}.tif,TMA1,{name}" for name in ("HE", "Ki67", "P53")]
-        (folder / "images.csv").write_text("\n".join(["image,block,stain", *rows]))
 
     def run(self, settings=""):
         common = 'sources = "slides"\nimage_table = "images.csv"\n[features]\nsets = ["populations", "ihc"]\n'
@@ -48,9 +45,20 @@ class Block:
         (self.folder / "slides" / f"TMA1_{stain}.geojson").write_text(json.dumps(features))
 
 
+@pytest.fixture(scope="module")
+def first_run(small_study, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("block")
+    for name in ("slides", "maps"):
+        shutil.copytree(small_study / name, folder / name, ignore=shutil.ignore_patterns("TMA2*"))
+    rows = [f"TMA1_{name}.tif,TMA1,{name}" for name in ("HE", "Ki67", "P53")]
+    (folder / "images.csv").write_text("\n".join(["image,block,stain", *rows]))
+    Block(folder).run()
+    return folder
+
+
 @pytest.fixture
-def block(study):
-    return Block(study.parent)
+def block(first_run, tmp_path):
+    return Block(shutil.copytree(first_run, tmp_path / "block"))
 
 
 def section(state, label, stain):

@@ -47,6 +47,11 @@ def test_detect_finds_the_positive_cells_and_types_those_on_he(cli, tmp_path):
 
     cli("features", tmp_path / "he.geojson", "--pixel-size", 0.5, "--out", tmp_path / "f.csv", "--workers", 1)
     assert 20 < pd.read_csv(tmp_path / "f.csv")["morphology.area_um2.mean"][0] < 60
+    cli(
+        "features", tmp_path / "ihc.geojson", "--pixel-size", 0.5, "--out", tmp_path / "f.csv", "--workers", 1
+    )
+    share = pd.read_csv(tmp_path / "f.csv")["populations.fraction.Positive"][0]
+    assert share == pytest.approx(counts["Positive"] / counts.sum())
 
 
 @pytest.mark.parametrize("size", [(), ("--pixel-size", 1)])

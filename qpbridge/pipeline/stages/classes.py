@@ -108,7 +108,7 @@ def _rule(image: Image, state: State) -> _Rule:
             "Run the script apply_classifier in QuPath."
         )
     # Nothing says that the user's cells on an unnamed stain are H&E.
-    if settings.classifier or classed or (not stain and all(one.detected_by_user for one in cells)):
+    if settings.classifier or classed or not (stain or any(one.ours for one in cells)):
         return _Rule(image.is_ihc)
     if image.is_ihc:
         return _Rule(True, None, marker.threshold, marker.compartment)
@@ -150,7 +150,7 @@ def _classify(
         found = dab_classes(table[name], rule.thresholds)
     given = None
     if found is not None:
-        labels = users_labels(table)
+        labels = table["classification"] if by_shape else users_labels(table)
         table["classification"] = _combined(labels, pd.Series(found, table.index, "str"), is_ihc=rule.is_ihc)
         if not cells.ours:
             given = cache.put(table.loc[labels.isna(), ["object_id", "classification"]])
