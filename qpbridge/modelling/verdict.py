@@ -89,9 +89,10 @@ def survival_verdict(survival: Survival) -> list[str]:
     for term in summary["cox"]:
         ratio, (low, high) = term["hazard_ratio"], term["ci"]
         sentences.append(
-            f"{term['term']}: the hazard ratio cannot be estimated."
+            f"The hazard ratio for {term['term']} cannot be estimated."
             if None in (ratio, low, high, term["p"])
-            else f"{term['term']}: hazard ratio {ratio:.3g} ({low:.3g} to {high:.3g}), p = {term['p']:.2g}."
+            else f"The hazard ratio for {term['term']} is {ratio:.3g} ({low:.3g} to {high:.3g}), "
+            f"p = {term['p']:.2g}."
         )
     if doubted := [
         name for name, p in fit["proportional_hazards_p"].items() if p is not None and p <= _SIGNIFICANT
