@@ -50,7 +50,8 @@ def read_grid(path: Path, sheet: str | None = None) -> pd.DataFrame:
 def read_table(path: Path, sheet: str | None = None) -> pd.DataFrame:
     """Columns of text under their headings, so that `007` stays `007`. Blanks and `NA` are missing.
 
-    Title and `#` comment lines above the headings, blank rows and blank columns are left out.
+    Title and `#` comment lines above the headings, blank rows and columns, and a last row of totals
+    are left out.
     """
     grid = read_grid(path, sheet)
     filled = grid != ""
@@ -63,6 +64,8 @@ def read_table(path: Path, sheet: str | None = None) -> pd.DataFrame:
     names = [clean(name) or f"column {number + 1}" for number, name in grid.loc[heading].items()]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{path} has more than one column named {listing(repeated)}. Rename them.")
+    if len(grid) > 1 and re.fullmatch("(grand )?totals?:?", grid.iloc[-1, 0], re.IGNORECASE):
+        grid = grid.iloc[:-1]
     table = grid.loc[heading + 1 :].set_axis(names, axis=1).apply(_values)
     table.attrs["path"] = path
     return table

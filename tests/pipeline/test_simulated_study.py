@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,12 @@ def test_the_demo_finds_its_planted_effect(cli, tmp_path):
     ):
         assert part in page
     assert (pd.read_csv(results / "sections.csv")["dice"].dropna() > 0.85).mean() > 0.95
+
+
+def test_the_sample_project_is_small_and_ready_to_run_wherever_it_lies(cli, tmp_path):
+    sample = shutil.copytree(Path(__file__).parents[2] / "sample_projects" / "mi2021", tmp_path / "copy")
+    assert sum(path.stat().st_size for path in sample.glob("slides/*")) < 9e6
+    assert "Places in the arrays: 30, of which 26 are used" in cli("check", sample / "study.toml")
 
 
 def test_each_core_has_the_patient_of_its_own_block(small_study):

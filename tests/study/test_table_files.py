@@ -17,6 +17,7 @@ SAVED = {
     "separator line": ("sep=|\n" + CLEAN.replace(",", "|")).encode(),
     "title": ("Cohort of 2020,,\n,,\n" + CLEAN + ",,\n\n").encode(),
     "comments": ("#Patient,Site,Size\n#STRING,STRING,NUMBER\n" + CLEAN).encode(),
+    "totals": (CLEAN + "Total,,1.5\n").encode(),
     "spaces": CLEAN.replace(",", " , ").encode(),
     "not available": CLEAN.replace("Köln,", "Köln,[Not Available]").encode(),
     "greek mu": CLEAN.replace("µ", "\u03bc").encode(),
