@@ -189,8 +189,8 @@ def cores(options):
     for case in range(options.cases):
         pair = Warped(case, options.seed)
         fixed, moving = pair.fixed, pair.moving
-        other = real_cores()[(case + generator.integers(1, count)) % count]
-        stranger = section_of(other[0], CORE_UM, other[1])
+        other, glass = real_cores()[(case + generator.integers(1, count)) % count]
+        stranger = section_of(torn(other, glass, generator)[0] if case % 2 else other, CORE_UM, glass)
         if case % 4 == 3:
             fixed, moving, stranger = (replace(s, pixel_size_um=None) for s in (fixed, moving, stranger))
         found, seconds = timed(register, fixed, moving)
@@ -213,12 +213,13 @@ def cores(options):
             }
         )
     table = show(rows, options)
+    good = table.median_um <= 5
     print(
         f"warped cores: {table.within.mean():.1%} of points within 5 µm; {rate(table.p95_um <= 5)} cores "
         f"have 95% of theirs within; median error {table.median_um.median():.2f} µm; Dice at least 0.95 in "
         f"{rate(table.shared_dice >= 0.95)}, lowest {table.shared_dice.min():.3f}; "
         f"{table.seconds.median():.2f} s a pair\n"
-        f"verdict: passes {rate(table.passed)} good pairs (least evidence {table.evidence.min():.1f}); "
+        f"verdict: passes {rate(table.passed[good])} good pairs and {rate(table.passed[~good])} others; "
         f"rejects {rate(~table.different)} of different cores (most {table.different_evidence.max():.1f}; "
         f"median Dice {table.different_dice.median():.2f}) and {rate(~table.wrong)} at a wrong angle "
         f"(most {table.wrong_evidence.max():.1f})"

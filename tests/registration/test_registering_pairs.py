@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 import shapely
 from scipy import ndimage
+from scipy.spatial.distance import cdist
 from serial_sections import Picture, core, he, ihc, section_of
+from skimage import draw
 
 from qpanalysis.errors import AnalysisError
 from qpanalysis.registration import (
@@ -20,8 +22,10 @@ from qpanalysis.registration import (
     register_rigid,
     shared_tissue,
 )
+from qpanalysis.registration.refinement import Fit, relaxed
+from qpanalysis.registration.sections import Portrait
 from qpanalysis.registration.similarity import tile_scores
-from qpanalysis.registration.transforms import turn
+from qpanalysis.registration.transforms import Warp, turn
 from qpbridge.slides import Slide
 
 POINTS_UM = np.random.default_rng(0).uniform(-100, 100, (50, 2))
@@ -97,6 +101,40 @@ def test_each_freer_model_recovers_more_of_a_known_warp():
 def test_sections_that_only_moved_are_seldom_bent():
     models = [register(he(seed), ihc(seed, random_pose(seed))).model for seed in range(10, 18)]
     assert models.count("nonrigid") <= 2
+
+
+def test_a_warp_does_not_draw_unrelated_nuclei_together():
+    sections, middle = core(7, 600), core(7, 600).side_um / 2
+    first, second = sections.section(0, 1.0), sections.section(1, 1.0, positive_share=0.4)
+    bent = Fit(replace(IDENTITY, warp=Warp(np.zeros(2), 720.0, np.zeros((2, 2, 2)))), "nonrigid")
+    fixed, moving = (Portrait(section_of(section.image)) for section in (first, second))
+    for transform in (
+        register(fixed.section, moving.section).transform,
+        relaxed(fixed, moving, bent, fixed.frames[-1]).transform,
+    ):
+        moved = transform.to_fixed(second.centres_um + middle) - middle
+        found, true = (np.sum(cdist(first.centres_um, points) < 5) for points in (moved, second.centres_um))
+        assert found < 1.15 * true
+
+
+def test_two_holes_do_not_make_different_cores_match():
+    def holed(section):
+        pixels = section.source.pixels.copy()
+        for centre in ((130, 130), (225, 225)):
+            pixels[draw.disk(centre, 28)] = section.background
+        return TissueSection.of_image(Picture(pixels))
+
+    assert not register(holed(he(0)), holed(ihc(1))).verdict.passed
+
+
+def test_the_papers_method_ignores_what_lies_beyond_the_scan():
+    pixels = core(3, 600).section(0, 1.0).image
+    crops = (
+        TissueSection.of_image(Picture(pixels[y : y + 260, x : x + 340]), 1)
+        for x, y in ((190, 220), (212, 245))
+    )
+    found = register(*crops, "mi2021").transform.to_fixed(np.array([170.0, 130]))
+    np.testing.assert_allclose(found, [192, 155], atol=1)
 
 
 @pytest.mark.parametrize("seed", range(4))

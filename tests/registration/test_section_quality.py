@@ -71,7 +71,7 @@ def test_real_cores_pass_until_they_are_folded_or_blurred(data):
         assert blurred_share(clean) < 0.1
         assert blurred_share(replace(clean, source=Picture(blurred(pixels, 3)))) > limits.most_blurred_share
         folds.append(folded_share(replace(clean, source=Picture(folded(pixels, glass)))))
-    assert np.median(folds) > limits.most_folded_share
+    assert np.percentile(folds, 25) > limits.most_folded_share
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import shapely
 from scipy import fft, ndimage
 
 from qpanalysis.arrays import Floats
-from qpanalysis.registration.sections import Frame, Portrait, halved
+from qpanalysis.registration.sections import Frame, Portrait, halved, known_scale
 from qpanalysis.registration.similarity import TILE_PX, best_shifts, describe, tile_scores
 from qpanalysis.registration.transforms import Transform
 from qpanalysis.shapes import area_of
@@ -108,6 +108,8 @@ class _Interior:
     def __init__(self, fixed: Portrait, moving: Portrait, transform: Transform, view: View) -> None:
         shared = fixed.hull.intersection(transform.shapes_to_fixed(moving.hull).convex_hull)
         self._frame, self._inside = view.frame, view.frame.interior(shared)
+        # One hole can always be laid on another, and two if the scale is free. So the best do not count.
+        self._lucky_patches = 1 if known_scale(fixed.section, moving.section) else 2
         self._fixed = describe(view.of(fixed), self._inside)
         self._moving = describe(view.of(moving, transform), self._inside)
 
@@ -116,11 +118,12 @@ class _Interior:
         if not self._inside.any():
             return 0.0
         first, second = (self._centred(features) for features in (self._fixed, self._moving))
-        # One hole or tear can always be laid on another, so the patch that agrees best does not count.
-        width = int(len(self._inside) * _LUCKY_PATCH) | 1
-        local = ndimage.uniform_filter((first * second).sum(axis=0), width, mode="constant")
-        luckiest = np.array(np.unravel_index(local.argmax(), local.shape))[:, None, None]
-        counted = self._inside & (np.abs(np.indices(local.shape) - luckiest) > width // 2).any(axis=0)
+        counted, width = self._inside, int(len(self._inside) * _LUCKY_PATCH) | 1
+        products = (first * second).sum(axis=0)
+        for _ in range(self._lucky_patches):
+            local = ndimage.uniform_filter(products * counted, width, mode="constant")
+            luckiest = np.array(np.unravel_index(local.argmax(), local.shape))[:, None, None]
+            counted = counted & (np.abs(np.indices(local.shape) - luckiest) > width // 2).any(axis=0)
         slid = fft.irfft2((fft.rfft2(first * counted) * fft.rfft2(second * counted).conj()).sum(axis=0))
         spread = np.sqrt((slid**2).sum() / max(counted.sum(), 1))
         return float(slid[0, 0] / spread) if spread else 0.0
