@@ -19,7 +19,7 @@ from qpanalysis.models import Plan, simulate_cohort
 from qpanalysis.models.splits import outer_folds
 
 COHORTS = 200
-PERMUTATIONS = 39
+PERMUTATIONS = 19  # the fewest that can give p = 0.05
 PLANTED = 5
 
 

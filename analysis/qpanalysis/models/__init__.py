@@ -1,5 +1,7 @@
 """Outcome models, and their validation by patient."""
 
+from typing import TYPE_CHECKING
+
 from qpanalysis.models.batches import batch_effect
 from qpanalysis.models.classifiers import CLASSIFIERS
 from qpanalysis.models.cohort import Cohort
@@ -18,7 +20,6 @@ from qpanalysis.models.scores import (
     overall_interval,
     summarise,
 )
-from qpanalysis.models.selector import MrmrSelector
 from qpanalysis.models.simulation import simulate_cohort
 from qpanalysis.models.stability import leading_features, patient_means, selection_stability
 from qpanalysis.models.training import fit_model
@@ -29,6 +30,19 @@ from qpanalysis.models.validation import (
     permuted_aucs,
     validate_external,
 )
+
+if TYPE_CHECKING:
+    from qpanalysis.models.selector import MrmrSelector
+else:
+
+    def __getattr__(name):
+        """The selector loads on first use, since importing scikit-learn takes a second."""
+        if name != "MrmrSelector":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from qpanalysis.models.selector import MrmrSelector
+
+        return MrmrSelector
+
 
 __all__ = [
     "CLASSIFIERS",

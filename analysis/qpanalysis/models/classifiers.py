@@ -7,9 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import sklearn
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.svm import SVC, NuSVC
 
 from qpanalysis.arrays import Flags, Floats
 from qpanalysis.errors import AnalysisError
@@ -38,6 +35,9 @@ def _svm(
     gamma: float = 1,
     degree: float = 3,
 ) -> Svm | Linear:
+    from sklearn import config_context
+    from sklearn.svm import SVC, NuSVC
+
     inputs, gamma = examples.inputs, gamma / examples.inputs.shape[1]
     share = np.average(examples.positive, weights=examples.weights)
     if nu is not None and nu > 2 * min(share, 1 - share):
@@ -45,7 +45,7 @@ def _svm(
             "nu cannot be over twice the smaller class's share; lower it, or balance the classes"
         )
     machine = SVC(kernel="precomputed", C=c) if nu is None else NuSVC(kernel="precomputed", nu=nu)
-    with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
+    with config_context(assume_finite=True, skip_parameter_validation=True):
         try:
             machine.fit(
                 kernel_matrix(kernel, inputs, inputs, gamma, degree), examples.positive, examples.weights
@@ -68,6 +68,7 @@ def _logistic(examples: Examples, c: float) -> Linear:
 
 
 def _perceptron(examples: Examples, units: float) -> Perceptron:
+    from sklearn.exceptions import ConvergenceWarning
     from sklearn.neural_network import MLPClassifier
 
     network = MLPClassifier((int(units),), random_state=examples.seed)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from qpanalysis.arrays import Integers
 from qpanalysis.errors import AnalysisError
@@ -94,4 +94,4 @@ def auc_difference(first: pd.DataFrame, second: pd.DataFrame) -> Estimate:
     mean, variance = np.average(differences, weights=weights), np.cov(differences, aweights=weights)
     test_per_training = 1 / (first["fold"].nunique() - 1)
     error = np.sqrt(variance * (1 / len(ours) + test_per_training))
-    return Estimate.of(mean, error, stats.t(len(ours) - 1))
+    return Estimate.of(mean, error, scipy.stats.t(len(ours) - 1))

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import optimize
-from sklearn.metrics import roc_curve
 
 from qpanalysis.arrays import Flags, Floats, Integers
 from qpanalysis.models.calibration import binned, calibration_scores
@@ -120,6 +119,8 @@ def summarise(scores: pd.DataFrame, permuted: Floats | None = None) -> dict[str,
 
 def mean_roc(scores: pd.DataFrame) -> tuple[Floats, Floats]:
     """False and true positive rates, averaged vertically over the folds. The area beneath is `auc`."""
+    from sklearn.metrics import roc_curve
+
     false_rates, folds = (np.arange(1000) + 0.5) / 1000, rankings(scores)
     curves = [np.interp(false_rates, *roc_curve(fold.positive, fold.decision)[:2]) for fold in folds]
     true_rates = np.average(curves, axis=0, weights=[fold.weight for fold in folds])

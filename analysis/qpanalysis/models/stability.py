@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from qpanalysis.models.cohort import Cohort
 from qpanalysis.statistics.comparisons import benjamini_hochberg
@@ -60,7 +60,7 @@ def _differences(cohort: Cohort) -> pd.DataFrame:
     )
     t = (high.mean() - low.mean()) / np.sqrt((pulls**2).sum())
     varies = means.std() > 1e-10 * means.mean().abs()
-    p = np.where(varies, 2 * stats.t.sf(t.abs(), np.minimum(freedom, pulls.count() - 1)), np.nan)
+    p = np.where(varies, 2 * scipy.stats.t.sf(t.abs(), np.minimum(freedom, pulls.count() - 1)), np.nan)
     return pd.DataFrame(
         {"positive_mean": high.mean(), "negative_mean": low.mean(), "p": p, "q": benjamini_hochberg(p)}
     )

@@ -3,8 +3,8 @@
 import functools
 
 import numpy as np
+import scipy
 import shapely
-from scipy.interpolate import RegularGridInterpolator
 
 from qpanalysis.arrays import Floats, compiled
 from qpanalysis.spatial.boundary import edges_of
@@ -23,11 +23,11 @@ def overlap_areas(window: shapely.Geometry, shifts: Floats, reach: float, shifts
 
 
 @functools.lru_cache(maxsize=2)
-def _table(window: shapely.Geometry, reach: float) -> RegularGridInterpolator:
+def _table(window: shapely.Geometry, reach: float) -> "scipy.interpolate.RegularGridInterpolator":
     lengths, angles = np.linspace(0, reach, _TABLE_LENGTHS), np.linspace(0, np.pi, _TABLE_ANGLES)
     shifts = np.outer(lengths, np.exp(1j * angles)).view(float).reshape(-1, 2)
     areas = _overlaps(_spans(window), shifts).reshape(len(lengths), len(angles))
-    return RegularGridInterpolator((lengths, angles), areas)
+    return scipy.interpolate.RegularGridInterpolator((lengths, angles), areas)
 
 
 @functools.lru_cache(maxsize=2)

@@ -4,8 +4,8 @@ from itertools import combinations
 from math import comb
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special, stats
 
 from qpanalysis.arrays import Floats, Integers
 from qpanalysis.statistics.estimates import Estimate, Verdict
@@ -16,14 +16,14 @@ _DRAWS = 99_999
 
 
 def welch(first: ArrayLike, second: ArrayLike) -> Verdict:
-    return _verdict("Welch", stats.ttest_ind(_known(first), _known(second), equal_var=False))
+    return _verdict("Welch", scipy.stats.ttest_ind(_known(first), _known(second), equal_var=False))
 
 
 def rank_sum(first: ArrayLike, second: ArrayLike) -> Verdict:
     """Wilcoxon's test of two independent samples."""
     x, y = _known(first), _known(second)
     exact = max(len(x), len(y)) < _EXACT_BELOW and _untied(np.r_[x, y])
-    return _verdict("Wilcoxon", stats.mannwhitneyu(x, y, method="exact" if exact else "asymptotic"))
+    return _verdict("Wilcoxon", scipy.stats.mannwhitneyu(x, y, method="exact" if exact else "asymptotic"))
 
 
 def signed_rank(first: ArrayLike, second: ArrayLike) -> Verdict:
@@ -33,28 +33,30 @@ def signed_rank(first: ArrayLike, second: ArrayLike) -> Verdict:
     if not len(changed):
         return Verdict("Wilcoxon signed-rank", 0.0, np.nan)
     exact = len(changed) == len(differences) < _EXACT_BELOW and _untied(np.abs(changed))
-    p = stats.wilcoxon(changed, correction=True, method="exact" if exact else "asymptotic").pvalue
-    return Verdict("Wilcoxon signed-rank", float(stats.rankdata(np.abs(changed)) @ (changed > 0)), float(p))
+    p = scipy.stats.wilcoxon(changed, correction=True, method="exact" if exact else "asymptotic").pvalue
+    return Verdict(
+        "Wilcoxon signed-rank", float(scipy.stats.rankdata(np.abs(changed)) @ (changed > 0)), float(p)
+    )
 
 
 def kruskal(*samples: ArrayLike) -> Verdict:
-    return _verdict("Kruskal-Wallis", stats.kruskal(*map(_known, samples)))
+    return _verdict("Kruskal-Wallis", scipy.stats.kruskal(*map(_known, samples)))
 
 
 def levene(*samples: ArrayLike) -> Verdict:
     """Whether spreads differ, measured from the medians."""
-    return _verdict("Levene", stats.levene(*map(_known, samples)))
+    return _verdict("Levene", scipy.stats.levene(*map(_known, samples)))
 
 
 def kendall(first: ArrayLike, second: ArrayLike) -> Verdict:
     """The statistic is tau-b."""
     x, y = _pairs(first, second)
     exact = len(x) < _EXACT_BELOW and _untied(x) and _untied(y)
-    return _verdict("Kendall", stats.kendalltau(x, y, method="exact" if exact else "asymptotic"))
+    return _verdict("Kendall", scipy.stats.kendalltau(x, y, method="exact" if exact else "asymptotic"))
 
 
 def pearson(first: ArrayLike, second: ArrayLike) -> Verdict:
-    return _verdict("Pearson", stats.pearsonr(*_pairs(first, second)))
+    return _verdict("Pearson", scipy.stats.pearsonr(*_pairs(first, second)))
 
 
 def chi_squared(counts: ArrayLike) -> Verdict:
@@ -62,26 +64,26 @@ def chi_squared(counts: ArrayLike) -> Verdict:
     table = _occupied(counts)
     if min(table.shape) < 2:
         return Verdict("chi-squared", np.nan, np.nan)
-    return _verdict("chi-squared", stats.chi2_contingency(table))
+    return _verdict("chi-squared", scipy.stats.chi2_contingency(table))
 
 
 def fisher(counts: ArrayLike) -> Estimate:
     """Fisher's exact test of a 2 × 2 table, with the conditional odds ratio."""
-    ratio = stats.contingency.odds_ratio(np.asarray(counts, int))
+    ratio = scipy.stats.contingency.odds_ratio(np.asarray(counts, int))
     low, high = ratio.confidence_interval()
     return Estimate(
-        float(ratio.statistic), (float(low), float(high)), float(stats.fisher_exact(counts).pvalue)
+        float(ratio.statistic), (float(low), float(high)), float(scipy.stats.fisher_exact(counts).pvalue)
     )
 
 
 def association(counts: ArrayLike) -> Verdict:
     """For a table of any size: χ², or Fisher's test when an expected count is under 5."""
     table = _occupied(counts)
-    if min(table.shape) < 2 or stats.contingency.expected_freq(table).min() >= 5:
+    if min(table.shape) < 2 or scipy.stats.contingency.expected_freq(table).min() >= 5:
         return chi_squared(table)
     if (p := _exact_p(table if len(table) <= table.shape[1] else table.T)) is not None:
         return Verdict("Fisher", np.nan, p)
-    drawn = stats.random_table(table.sum(axis=1), table.sum(axis=0)).rvs(_DRAWS, random_state=0)
+    drawn = scipy.stats.random_table(table.sum(axis=1), table.sum(axis=0)).rvs(_DRAWS, random_state=0)
     as_rare = _log_factorials(drawn.reshape(_DRAWS, -1)) >= _log_factorials(table.ravel()) - 1e-7
     return Verdict("Fisher, Monte Carlo", np.nan, float((as_rare.sum() + 1) / (_DRAWS + 1)))
 
@@ -90,7 +92,7 @@ def benjamini_hochberg(p: ArrayLike) -> Floats:
     """Adjusted p-values. A missing one stays missing, and is not counted as a test."""
     adjusted = np.array(p, float)
     known = ~np.isnan(adjusted)
-    adjusted[known] = stats.false_discovery_control(adjusted[known])
+    adjusted[known] = scipy.stats.false_discovery_control(adjusted[known])
     return adjusted
 
 
@@ -106,12 +108,14 @@ def _exact_p(table: Integers) -> float | None:
         partial, column = np.nonzero((columns <= left[:, None]).all(axis=2))
         left, rarity = left[partial] - columns[column], rarity[partial] + _log_factorials(columns)[column]
     rarity = rarity + _log_factorials(left)
-    return min(1.0, float(special.softmax(-rarity)[rarity >= _log_factorials(table.ravel()) - 1e-7].sum()))
+    return min(
+        1.0, float(scipy.special.softmax(-rarity)[rarity >= _log_factorials(table.ravel()) - 1e-7].sum())
+    )
 
 
 def _log_factorials(cells: Integers) -> Floats:
     """Summed along the last axis. With fixed margins, the larger this is, the rarer the table."""
-    return np.asarray(special.gammaln(np.arange(cells.max() + 1) + 1)[cells].sum(axis=-1))
+    return np.asarray(scipy.special.gammaln(np.arange(cells.max() + 1) + 1)[cells].sum(axis=-1))
 
 
 def _occupied(counts: ArrayLike) -> Integers:

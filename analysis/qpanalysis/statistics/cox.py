@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from qpanalysis.arrays import Flags, Floats
 from qpanalysis.errors import AnalysisError
@@ -100,7 +100,7 @@ def cox_regression(time: pd.Series, event: pd.Series, predictors: pd.DataFrame) 
         | {term: Estimate.of(slope[n], error[n]).exp() for n, (_, term) in enumerate(design)},
         dict(zip(predictors, each_p, strict=True)),
         global_p,
-        float(stats.chi2.sf(2 * (fitted.log - sets.likelihood(0 * slopes).log), count)),
+        float(scipy.stats.chi2.sf(2 * (fitted.log - sets.likelihood(0 * slopes).log), count)),
         2 * count - 2 * fitted.log,
         float(np.log(events.sum()) * count - 2 * fitted.log),
         pd.Series((terms * slopes).sum(axis=1), design.index),
@@ -142,7 +142,7 @@ def _trend_tests(sets: _RiskSets, fitted: _Likelihood, trend: Floats, tested: li
         part = variance[terms][:, terms]
         testable = terms.any() and np.linalg.eigvalsh(part)[0] > 1e-9
         p.append(
-            float(stats.chi2.sf(score[terms] @ np.linalg.solve(part, score[terms]), terms.sum()))
+            float(scipy.stats.chi2.sf(score[terms] @ np.linalg.solve(part, score[terms]), terms.sum()))
             if testable
             else np.nan
         )

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from qpanalysis.arrays import Floats, Integers
 from qpanalysis.statistics.estimates import Z_95, Verdict
@@ -59,5 +59,7 @@ def log_rank(time: ArrayLike, event: ArrayLike, groups: ArrayLike) -> Verdict:
     statistic = survdiff(times[at_risk], events[at_risk].astype(int), group[at_risk])[0]
     # Its own p is one minus the distribution function, which rounds small values to 0.
     return Verdict(
-        "log-rank", float(statistic), float(stats.chi2.sf(statistic, len(np.unique(group[at_risk])) - 1))
+        "log-rank",
+        float(statistic),
+        float(scipy.stats.chi2.sf(statistic, len(np.unique(group[at_risk])) - 1)),
     )

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy
 
 Z_95 = 1.959963984540054
 
@@ -20,8 +20,9 @@ class Estimate(NamedTuple):
     p: float
 
     @classmethod
-    def of(cls, value: float, error: float, distribution: Any = stats.norm, null: float = 0) -> "Estimate":
-        """Wald's interval and test. With no standard error to go on, there is no p."""
+    def of(cls, value: float, error: float, distribution: Any = None, null: float = 0) -> "Estimate":
+        """Wald's interval and test, normal by default. With no standard error to go on, there is no p."""
+        distribution = distribution or scipy.stats.norm
         reach = distribution.ppf(0.975) * error
         p = 2 * distribution.sf(abs(value - null) / error) if error > 0 else np.nan
         return cls(float(value), (float(value - reach), float(value + reach)), float(p))

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from qpanalysis.arrays import Flags, Floats
 from qpanalysis.errors import AnalysisError
@@ -35,9 +35,9 @@ def _placements(scores: ArrayLike, positive: Flags) -> Floats:
         raise AnalysisError(
             "an AUC needs both classes, and a score for every row; leave out rows that have none"
         )
-    below = stats.rankdata(values)
+    below = scipy.stats.rankdata(values)
     for members in (positive, ~positive):
-        below[members] -= stats.rankdata(values[members])
+        below[members] -= scipy.stats.rankdata(values[members])
     return np.asarray(np.where(positive, below / (~positive).sum(), 1 - below / positive.sum()))
 
 
