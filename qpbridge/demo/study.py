@@ -27,8 +27,8 @@ def simulate_study(
     *,
     engine: Literal["builtin", "qupath"] = "builtin",
     blocks: int = 2,
-    shape: tuple[int, int] = (5, 7),
-    effect: float = 1.0,
+    shape: tuple[int, int] = (4, 6),
+    effect: float = 1.2,
     seed: int = 0,
     workers: int | None = None,
 ) -> Path:

@@ -17,7 +17,7 @@ def test_the_demo_finds_its_planted_effect(cli, tmp_path):
     assert metrics["auc"] >= 0.8
     assert metrics["auc_ci"][0] < metrics["auc"] < metrics["auc_ci"][1]
     assert metrics["permutation_p"] <= 0.05
-    assert (metrics["patients"], metrics["rows"], metrics["split"]) == (32, 64, "patient")
+    assert (metrics["patients"], metrics["rows"], metrics["split"]) == (21, 42, "patient")
     assert "Simulated" in printed
     page = (results / "report.html").read_text("utf-8")
     for part in (
