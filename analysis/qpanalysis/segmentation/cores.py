@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
-from skimage import measure
 
 from qpanalysis.arrays import Flags, Floats, Integers
 from qpanalysis.errors import AnalysisError
 from qpanalysis.pixels import PixelSource, overview
 from qpanalysis.segmentation.lattice import Lattice, expected_points, fit_lattice
-from qpanalysis.segmentation.spots import Spots, find_spots, rough_core_diameter
+from qpanalysis.segmentation.spots import Spots, find_spots, rough_core_diameter, shrunk
 from qpanalysis.segmentation.stains import mean_density
 
 MOST_CORES = 3000
@@ -73,7 +72,7 @@ def _spots(source: PixelSource, background: Floats) -> tuple[Spots, float]:
     density = mean_density(image, background)
     while (diameter := rough_core_diameter(density)) > _LARGEST_CORE_PX:
         shrink = math.ceil(2 * diameter / _LARGEST_CORE_PX)
-        density, downsample = measure.block_reduce(density, shrink, np.mean), shrink * downsample
+        density, downsample = shrunk(density, shrink), shrink * downsample
     return find_spots(density, diameter), downsample
 
 

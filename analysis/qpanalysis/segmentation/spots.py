@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
+from PIL import Image
+from scipy import fft, ndimage
 from scipy.spatial import KDTree
-from skimage import feature, measure, morphology
+from skimage import feature, morphology
 
 from qpanalysis.arrays import Flags, Floats, Integers
 from qpanalysis.errors import AnalysisError
@@ -35,6 +36,11 @@ class Spots:
         edges = [np.arange(0, side + 1, min(side, 2 * self.diameter)) for side in self.stained.shape[::-1]]
         dirt = np.percentile(np.histogram2d(free[:, 0], free[:, 1], edges)[0], 75) / (2 * self.diameter) ** 2
         return np.asarray(counts / (np.pi * self.diameter**2 / 4) - _DIRT_MARGIN * dirt)
+
+
+def shrunk(image: Floats, factor: int) -> Floats:
+    """The means of square blocks."""
+    return np.asarray(Image.fromarray(image).reduce(factor))
 
 
 def rough_core_diameter(density: Floats) -> float:
@@ -70,8 +76,7 @@ def find_spots(density: Floats, rough_diameter: float) -> Spots:
 
 def _round_peaks(tissue: Flags, diameter: float) -> Integers:
     """Row and column of each blob of about this size. A hair or the coverslip's edge is a ridge."""
-    solid = ndimage.gaussian_filter(tissue.astype(np.float32), diameter / 4, mode="constant")
-    blobs = solid - 0.6 * ndimage.gaussian_filter(solid, diameter / 2, mode="constant")
+    blobs = _blur(tissue, diameter / 4) - 0.6 * _blur(tissue, np.hypot(diameter / 4, diameter / 2))
     peaks = feature.peak_local_max(blobs, max(1, int(diameter / 6)), threshold_abs=0.02, exclude_border=False)
     peaks = peaks[_roundness(blobs, peaks, max(1, round(diameter / 5))) > _LEAST_ROUNDNESS]
     peaks = peaks[_far_apart(peaks, 0.7 * diameter)]
@@ -81,6 +86,13 @@ def _round_peaks(tissue: Flags, diameter: float) -> Integers:
     owners = pieces[tuple(peaks.T)]
     ridges = np.array(lengths) > diameter * (2 * np.bincount(owners, minlength=count + 1) + 2)
     return np.asarray(peaks[~ridges[owners]])
+
+
+def _blur(mask: Flags, sigma: float) -> Floats:
+    """A Gaussian filter whose cost does not grow with `sigma`."""
+    shape = [fft.next_fast_len(side + int(4 * sigma), real=True) for side in mask.shape]
+    spectrum = ndimage.fourier_gaussian(fft.rfft2(mask.astype(np.float32), shape), sigma, shape[1])
+    return np.asarray(fft.irfft2(spectrum, shape)[: mask.shape[0], : mask.shape[1]])
 
 
 def _far_apart(peaks: Integers, spacing: float) -> Flags:
@@ -94,7 +106,7 @@ def _far_apart(peaks: Integers, spacing: float) -> Flags:
 def _tissue_mask(smooth: Floats, widest: float) -> Flags:
     """What is darker than the glass around it, where glass is whatever is wider than `widest`."""
     above = smooth - ndimage.grey_opening(ndimage.uniform_filter(smooth, 3), int(widest) | 1)
-    noise = 1.5 * np.median(np.abs(smooth - ndimage.uniform_filter(smooth, 9)))
+    noise = 1.5 * np.median(np.abs(smooth - ndimage.uniform_filter(smooth, 9))[::2, ::2])
     stained = above[above > max(_FAINTEST, 6 * noise)]
     if len(stained) == 0:
         raise AnalysisError(_NOTHING)
@@ -109,12 +121,12 @@ def _tissue_mask(smooth: Floats, widest: float) -> Flags:
 
 def _blob_diameter(tissue: Flags) -> float:
     """The scale at which the mask looks most like many discs."""
-    image, shrink = ndimage.binary_opening(tissue, np.ones((3, 3))).astype(np.float32), 1
+    image, shrink = shrunk(ndimage.binary_opening(tissue, np.ones((3, 3))).astype(np.float32), 2), 2
     # Cores that touch look like one large blob, but no disc of that size fits in them.
     widest = 4 * np.max(ndimage.distance_transform_edt(tissue[::2, ::2]))
     scores = {}
     while min(image.shape) >= 8:
-        for sigma in 2 * 2 ** (np.arange(4) / 4):
+        for sigma in 2 * 2 ** (np.arange(0 if scores else -4, 4) / 4):
             if 2 * np.sqrt(2) * sigma * shrink > 1.6 * widest:
                 break
             response = -(sigma**2) * ndimage.gaussian_laplace(image, sigma, mode="constant")
@@ -122,7 +134,7 @@ def _blob_diameter(tissue: Flags) -> float:
                 (response > 0.2) & (response == ndimage.maximum_filter(response, int(2 * sigma) | 1))
             ]
             scores[sigma * shrink] = np.sum(peaks**6) * (sigma * shrink) ** 1.6
-        image, shrink = measure.block_reduce(image, 2, np.mean), 2 * shrink
+        image, shrink = shrunk(image, 2), 2 * shrink
     if not any(scores.values()):
         raise AnalysisError(_NOTHING)
     return float(2 * np.sqrt(2) * max(scores, key=scores.__getitem__))

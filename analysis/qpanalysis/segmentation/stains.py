@@ -66,15 +66,17 @@ def blank_unscanned(image: Rgb, background: Floats, narrowest_px: float) -> Rgb:
 def estimate_background(source: PixelSource) -> Floats:
     """The colour of bare glass: that of the flat, bright areas, or failing those the brightest pixels."""
     image, _ = overview(source)
-    darkest = image.min(axis=2)
+    step = 1 + min(image.shape[:2]) // 500
+    sample = image[::step, ::step]
+    darkest = np.minimum(np.minimum(sample[..., 0], sample[..., 1]), sample[..., 2])
     scanned = (darkest > _UNSCANNED_BELOW) & (darkest < 255)
     if not scanned.any():
         return np.full(3, 255.0)
     flat = ndimage.maximum_filter(darkest, 5) - ndimage.minimum_filter(darkest, 5) <= 6
     glass = scanned & flat & (darkest >= np.percentile(darkest[scanned], 90) - 10)
-    neutral = np.ptp(image[glass], axis=1) <= 20
+    neutral = np.ptp(sample[glass], axis=1) <= 20
     if neutral.sum() >= 0.02 * darkest.size:
-        return np.asarray(np.median(image[glass][neutral], axis=0))
+        return np.asarray(np.median(sample[glass][neutral], axis=0))
     # Tissue tints even its brightest pixels, and a tinted background would hide that much stain.
     brightness = ndimage.uniform_filter(image.mean(axis=2), 5)  # a scanner's sharpening outshines the glass
     return np.full(3, max(np.percentile(brightness, 99.9), 1))
