@@ -66,13 +66,14 @@ def prepare(path, kind, um):
 
 
 def cores():
-    counts, within_labelled = {}, []
+    counts, within_labelled, seconds = {}, [], []
     for path in sorted(DATA.glob("tma-overviews/ihc/*.png")):
         truth = np.array(
             [(core["x"], core["y"]) for core in json.loads(path.with_suffix(".json").read_text())]
         )
-        slide = Slide(path)
+        slide, start = Slide(path), time.process_time()
         grid = segmentation.find_cores(slide, segmentation.estimate_background(slide))
+        seconds.append(time.process_time() - start)
         radius = 0.35 * np.median(spatial.KDTree(truth).query(truth, 2)[0][:, 1])
         found = grid.centres[grid.present]
         counts[path.stem] = point_counts(truth, found, radius)
@@ -81,6 +82,7 @@ def cores():
     yield "Cores on 13 IHC arrays, F1", f"{f1(list(counts.values())):.3f}"
     yield "Worst slide, F1", f"{f1([counts[worst]]):.3f} ({worst})"
     yield "Worst slide, within the top 1024 px, where labels end", f"{min(within_labelled):.3f}"
+    yield "Background and cores of a slide, median CPU s", f"{np.median(seconds):.2f}"
 
 
 def labels():
