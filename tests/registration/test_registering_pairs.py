@@ -117,14 +117,20 @@ def test_a_warp_does_not_draw_unrelated_nuclei_together():
         assert found < 1.15 * true
 
 
-def test_two_holes_do_not_make_different_cores_match():
-    def holed(section):
-        pixels = section.source.pixels.copy()
-        for centre in ((130, 130), (225, 225)):
-            pixels[draw.disk(centre, 28)] = section.background
-        return TissueSection.of_image(Picture(pixels))
+def holed(section, apart_px, um=None):
+    pixels = section.source.pixels.copy()
+    for centre in ((130, 130), (130 + apart_px, 130 + apart_px)):
+        pixels[draw.disk(centre, 0.3 * apart_px)] = section.background
+    return TissueSection.of_image(Picture(pixels), um)
 
-    assert not register(holed(he(0)), holed(ihc(1))).verdict.passed
+
+def test_two_holes_do_not_make_different_cores_match():
+    assert not register(holed(he(0), 95), holed(ihc(1), 95)).verdict.passed
+
+
+def test_stretching_two_holes_onto_two_others_is_no_evidence():
+    stretch = Transform.about(np.eye(2) * 95 / 85, np.full(2, 130.0), np.full(2, 130.0))
+    assert assess(holed(he(0), 95, 1.0), holed(ihc(1), 85, 1.0), stretch).evidence < 4
 
 
 def test_the_papers_method_ignores_what_lies_beyond_the_scan():

@@ -14,6 +14,7 @@ from qpanalysis.shapes import area_of
 
 _LUCKY_PATCH = 0.3  # of the frame's span
 _SWEEP = 1 / 12  # likewise
+_USUAL_STRETCH = 0.05
 _NUCLEUS_UM = 10.0
 _REACH_PX = 6
 _POOLED_TILES = 2.0
@@ -102,14 +103,20 @@ def evidence_by_view(
     }
 
 
+def _stretch(transform: Transform, scale: float) -> float:
+    """The largest change of length in any direction, as a share."""
+    return float(np.abs(np.linalg.svdvals(transform.linear) / scale - 1).max())
+
+
 class _Interior:
     """The structure of both sections away from their rims, since any two round cores share a rim."""
 
     def __init__(self, fixed: Portrait, moving: Portrait, transform: Transform, view: View) -> None:
         shared = fixed.hull.intersection(transform.shapes_to_fixed(moving.hull).convex_hull)
         self._frame, self._inside = view.frame, view.frame.interior(shared)
-        # One hole can always be laid on another, and two if the scale is free. So the best do not count.
-        self._lucky_patches = 1 if known_scale(fixed.section, moving.section) else 2
+        # One hole can always be laid on another, and two by a change of size. So the best do not count.
+        scale = known_scale(fixed.section, moving.section)
+        self._lucky_patches = 1 if scale and _stretch(transform, scale) <= _USUAL_STRETCH else 2
         self._fixed = describe(view.of(fixed), self._inside)
         self._moving = describe(view.of(moving, transform), self._inside)
 
