@@ -34,7 +34,7 @@ def relax(levels: list[tuple[Floats, Floats]], start: Floats) -> Floats:
     first = on_nodes @ np.moveaxis(start, -1, 0) @ on_nodes.T * (side / nodes) ** 2
 
     def field(waves: Floats, on_pixels: Floats) -> Floats:
-        return on_pixels.T @ (waves * on_pixels.shape[1] / side).astype(np.float32) @ on_pixels
+        return np.asarray(on_pixels.T @ (waves * on_pixels.shape[1] / side).astype(np.float32) @ on_pixels)
 
     terms = [_weighted(*level, field(first, own)) for level, own in zip(levels, bases, strict=True)]
 
@@ -49,7 +49,8 @@ def relax(levels: list[tuple[Floats, Floats]], start: Floats) -> Floats:
 
     options = {"maxiter": _ITERATIONS, "maxfun": 2 * _ITERATIONS, "maxcor": 5}
     found = optimize.minimize(energy, (first / unit).ravel(), jac=True, method="L-BFGS-B", options=options).x
-    return np.moveaxis(on_nodes.T @ (found.reshape(2, nodes, nodes) * unit) @ on_nodes, 0, -1)
+    displacements: Floats = on_nodes.T @ (found.reshape(2, nodes, nodes) * unit) @ on_nodes
+    return np.moveaxis(displacements, 0, -1)
 
 
 def _weighted(fixed: Floats, moving: Floats, field: Floats) -> tuple[Floats, Floats]:
