@@ -2,7 +2,7 @@
 
 python benchmarks/models.py [null] [planted] [intervals] [mrmr] [speed]
 
-All of it takes about 15 minutes. `mrmr` needs mrmr-selection.
+All of it takes about 6 minutes. `mrmr` needs mrmr-selection.
 """
 
 import itertools
