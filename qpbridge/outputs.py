@@ -5,7 +5,7 @@ import json
 import platform
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
@@ -29,10 +29,19 @@ _RECORD = "run.json"
 
 
 class Outputs:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, command: str, inputs: Iterable[Path] = ()) -> None:
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file. Give a folder for the results.")
-        self.folder = folder
+        self.folder, self._command = folder, command
+        if (earlier := self._earlier().get("command", command)) != command:
+            raise InputError(
+                f"{folder} holds the results of `{earlier}`, which would be replaced. Give another --out."
+            )
+        written = {(folder / name).resolve() for name in self._earlier_files()}
+        if replaced := [path for path in inputs if path.resolve() in written]:
+            raise InputError(
+                f"{replaced[0]} is an earlier result, and would be replaced. Give another --out."
+            )
 
     @contextmanager
     def replacing(self, record: dict[str, Any]) -> Iterator[Path]:
@@ -55,18 +64,25 @@ class Outputs:
                     (self.folder / parent).rmdir()
             versions = {name: metadata.version(name) for name in ("qpbridge", *LIBRARIES)}
             versions["python"] = platform.python_version()
-            write_json({"format": 1, "versions": versions, **record, "outputs": files}, draft / _RECORD)
+            write_json(
+                {"format": 1, "command": self._command, "versions": versions, **record, "outputs": files},
+                draft / _RECORD,
+            )
             for name in [_RECORD, *files]:
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (draft / name).replace(self.folder / name)
 
-    def _earlier_files(self) -> set[str]:
+    def _earlier(self) -> dict[str, Any]:
         try:
-            names = json.loads((self.folder / _RECORD).read_bytes())["outputs"]
-            root = self.folder.resolve()
-            return {name for name in names if root in (root / name).resolve().parents} | {_RECORD}
-        except (OSError, ValueError, KeyError, TypeError):
+            return dict(json.loads((self.folder / _RECORD).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return {}
+
+    def _earlier_files(self) -> set[str]:
+        if not isinstance(names := self._earlier().get("outputs"), list):
             return set()
+        root = self.folder.resolve()
+        return {name for name in map(str, names) if root in (root / name).resolve().parents} | {_RECORD}
 
 
 def file_name(text: str) -> str:

@@ -1,5 +1,6 @@
 """The `predict` command: a saved model on a new study, or on a table of features."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from qpanalysis.errors import AnalysisError
 from qpbridge.errors import InputError, listing
 from qpbridge.modelling.dataset import Dataset
 from qpbridge.modelling.rows import Rows
-from qpbridge.modelling.saved import SavedModel, load_model, model_file, row_hashes
+from qpbridge.modelling.saved import SavedModel, load_model, model_file
 from qpbridge.modelling.validation import score_saved
 from qpbridge.modelling.verdict import auc_text
 from qpbridge.outputs import IDENTITY, Outputs, write_json
@@ -27,8 +28,8 @@ from qpbridge.qupath.results import file_digest
 from qpbridge.study import guesses
 from qpbridge.study.clinical import Clinical
 from qpbridge.study.settings import ClinicalSettings, ModelSettings
-from qpbridge.study.values import known, spelling
-from qpbridge.tables import TABLE_SUFFIXES, read_table, write_csv
+from qpbridge.study.values import is_among, known, spelling
+from qpbridge.tables import TABLE_SUFFIXES, parse_numbers, read_table, write_csv
 
 _NOT_TRAINING: dict[str, Any] = {
     "outcome": None,
@@ -66,10 +67,8 @@ def predict(
     write_back: bool = False,
     workers: int | None = None,
 ) -> Predicted:
-    file, outputs = model_file(model), Outputs(out)
+    file, outputs = model_file(model), Outputs(out, "predict", [source, *clinical])
     saved = load_model(file)
-    if out.resolve() in file.resolve().parents[:2]:
-        raise InputError(f"{out} holds the model's own results, which would be replaced. Give another --out.")
     if source.suffix.lower() in TABLE_SUFFIXES:
         predicted = _from_table(saved, Rows.read(source, sheet, {}), patient, clinical)
         inputs = {path.name: file_digest(path) for path in (file, source, *clinical)}
@@ -88,29 +87,35 @@ def predict(
         regions = regions[regions["case"].map(state.patients.excluded).isna()]
         data = _dataset(saved, identities(regions), state.features, state.patients.clinical, regions["case"])
         predicted = _predicted(saved, data)
-        if write_back and predicted.table["in_training"].any():
+        if (trained_here := predicted.table["in_training"].any()) and write_back:
             raise InputError("These regions trained the model, and keep their out-of-fold results in QuPath.")
-        state = replace(state, predictions=(saved.outcome, predicted.table[~predicted.table["in_training"]]))
+        state = replace(state, predictions=(saved.outcome, predicted.table))
         with outputs.replacing(run_record(state, path) | {"model": file_digest(file)}) as folder:
             write_measurements(state, folder)
-            write_changes(state, folder)
+            if not trained_here:
+                write_changes(state, folder)
             predicted.write(folder)
-        notes = [*summary(state), *predicted.notes, *apply_changes(state, out, now=write_back)]
+        notes = [*summary(state), *predicted.notes]
+        notes += [] if trained_here else apply_changes(state, out, now=write_back)
         return replace(predicted, notes=notes, has_failures=has_failures(state))
 
 
 def _from_table(saved: SavedModel, rows: Rows, patient: str | None, tables: Sequence[Path]) -> Predicted:
     identity = rows.table.filter(IDENTITY[:1]).assign(row=rows.table.index)
-    if patient := patient or guesses.heading(rows.table, guesses.PATIENT):
+    trained = {role: guesses.heading(rows.table, re.escape(name)) for role, name in saved.id_columns.items()}
+    if patient := patient or trained.get("patient") or guesses.patient_heading(rows.table.columns):
         identity["patient"] = rows.ids(patient)
     elif tables:
         raise InputError("To join --clinical, name the table's column of patients with --patient.")
-    if set(IDENTITY) <= set(rows.table) and "specimen" in rows.table:
-        identity["specimen"] = rows.ids("specimen")
+    ours = set(IDENTITY) <= set(rows.table) and "specimen" in rows.table
+    if specimen := "specimen" if ours else trained.get("specimen"):
+        identity["specimen"] = rows.ids(specimen)
     clinical = Clinical(
         [ClinicalSettings(file=t, patient=guesses.patient_column(read_table(t))) for t in tables]
     )
-    return _predicted(saved, _dataset(saved, identity, rows, clinical, identity.get("patient")))
+    predicted = _predicted(saved, _dataset(saved, identity, rows, clinical, identity.get("patient")))
+    counted = [f"Rows with the same {patient} count as one patient."] if patient else []
+    return replace(predicted, notes=[*counted, *predicted.notes])
 
 
 def _dataset(
@@ -141,9 +146,13 @@ def _dataset(
                 f"The model needs the clinical column '{name}'. Give a table of it with --clinical."
             )
     outcome = saved.outcome
-    if (values := find(outcome.name, numeric=bool(outcome.cuts), blanking=outcome.leave_out)) is not None:
-        is_class = values.dropna().isin([outcome.negative, outcome.positive]).all()
-        rows = rows.assign(outcome=values.astype("str") if is_class else outcome.classes(values))
+    if (values := find(outcome.name, numeric=False, blanking=outcome.leave_out)) is not None:
+        # A value that training did not have, such as `pending`, is an unknown outcome.
+        values = values.astype("str")
+        as_given = values.where(values.isin([outcome.negative, outcome.positive]))
+        levels = [level for texts in outcome.levels.values() for level in texts]
+        raw = parse_numbers(values) if outcome.cuts else values.where(is_among(values, levels))
+        rows = rows.assign(outcome=outcome.classes(raw).fillna(as_given))
     return Dataset(pd.DataFrame(features, rows.index), rows, pd.DataFrame(predictors, rows.index))
 
 
@@ -155,7 +164,7 @@ def _as_trained(texts: pd.Series, levels: Sequence[str]) -> pd.Series:
 
 def _predicted(saved: SavedModel, data: Dataset) -> Predicted:
     inputs, table = saved.inputs(data), saved.predict(data)
-    table["in_training"] = pd.Index(row_hashes(inputs)).isin(saved.training_rows)
+    table["in_training"] = saved.was_trained_on(data)
     notes = [f"Predicted {saved.outcome.name} for {table['probability'].count()} of {len(table)} rows."]
     if len(outside := saved.model.outside_training(inputs)):
         counts = listing(
@@ -172,11 +181,13 @@ def _predicted(saved: SavedModel, data: Dataset) -> Predicted:
     metrics = None
     if {"outcome", "patient"} <= set(table):
         unseen = ~table["patient"].isin(table.loc[table["in_training"], "patient"])
+        scored = unseen & table[["outcome", "patient"]].notna().all(axis=1)
         try:
-            metrics = score_saved(
-                saved, data.take(unseen & table[["outcome", "patient"]].notna().all(axis=1))
-            )
-            notes.append(f"{auc_text(metrics)}, in {metrics['patients']} patients with a known outcome.")
-        except AnalysisError as error:
-            notes.append(f"The predictions are not scored: {error}.")
+            if scored.any():
+                metrics = score_saved(saved, data.take(scored))
+                notes.append(
+                    f"{auc_text(metrics)}, in {metrics['patients']} new patients with a known outcome."
+                )
+        except (AnalysisError, InputError) as error:
+            notes.append(f"The predictions are not scored: {str(error).rstrip('.')}.")
     return Predicted(table, outside, metrics, notes)

@@ -7,7 +7,10 @@ import typer
 
 from qpbridge.commands.options import Clinical, Maps, OutFolder, PixelSize, Sheet, Workers, names, pairs, text
 
-_Where = Annotated[list[str] | None, typer.Option(metavar="COL=VALUE", help="Use only these rows.")]
+_Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COL=VALUE", help="Use only these rows; repeat it for other values."),
+]
 
 
 def model(
@@ -18,6 +21,7 @@ def model(
     features: Annotated[str | None, text("A,B", "By default, every other numeric column.")] = None,
     ignore: Annotated[str | None, text("A,B", "Columns that are not features.")] = None,
     allow: Annotated[str | None, text("A,B", "Features that may alone determine the outcome.")] = None,
+    baseline: Annotated[str | None, text("A,B", "Clinical columns to add, and to compare with.")] = None,
     where: _Where = None,
     positive: Annotated[str | None, text("A,B", "The target's values that are the class to predict.")] = None,
     negative: Annotated[str | None, text("A,B", "Those of the other class, if it has over two.")] = None,
@@ -60,6 +64,7 @@ def model(
     outcome |= {"positive": next(iter(classes)) or None, "levels": classes if negative else None}
     lists = {
         "allow_predictors": allow,
+        "predictors": baseline,
         "batches": batches,
         "classifier": classifier,
         "feature_count": feature_count,
@@ -71,7 +76,12 @@ def model(
         "assignment": assignment,
         "split": split,
     }
-    settings |= {"selector": selector, "compare": compare, "folds": folds, "repeats": repeats}
+    settings |= {
+        "selector": selector,
+        "compare": compare or bool(baseline),
+        "folds": folds,
+        "repeats": repeats,
+    }
     validation, notes = model_table(
         table,
         target=validated(OutcomeSettings, outcome, "--target"),

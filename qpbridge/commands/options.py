@@ -28,10 +28,15 @@ def names(given: str | None) -> list[str]:
     return [name.strip() for name in next(csv.reader([given or ""], skipinitialspace=True)) if name.strip()]
 
 
-def pairs(rules: list[str] | None, option: str) -> dict[str, str]:
-    if not all("=" in rule for rule in rules or ()):
-        raise typer.BadParameter("write it as NAME=VALUE", param_hint=option)
-    return dict(rule.rsplit("=", 1) for rule in rules or ())
+def pairs(rules: list[str] | None, option: str) -> dict[str, list[str]]:
+    """Each name's values, from `NAME=VALUE` as often as it is given."""
+    found: dict[str, list[str]] = {}
+    for rule in rules or ():
+        name, equals, value = rule.partition("=")
+        if not equals:
+            raise typer.BadParameter("write it as NAME=VALUE", param_hint=option)
+        found.setdefault(name.strip(), []).append(value)
+    return found
 
 
 def text(metavar: str, help: str) -> Any:

@@ -109,7 +109,7 @@ def features(
     from qpbridge.steps.features import features
 
     given: dict[str, Any] = {"units": units, "field_size": names(field_size), "markers": names(markers)}
-    given |= {"origin": origin, **pairs(column, "--column")}
+    given |= {"origin": origin, **{role: found[-1] for role, found in pairs(column, "--column").items()}}
     layout = {name: value for name, value in given.items() if value}
     state = features(
         sources, out, sets=names(sets), pixel_size_um=pixel_size, cell_table=layout, workers=workers

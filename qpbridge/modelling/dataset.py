@@ -1,5 +1,6 @@
 """What a model is given: features, whose they are, and the columns that the design of the study names."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -66,10 +67,12 @@ def plan_of(settings: ModelSettings) -> Plan:
 
 
 def family_of(column: str) -> str:
-    return column.partition(".")[0]
+    """The start of a name such as `morphology.area_um2.mean`. Other columns are one family."""
+    family, dot, _ = column.partition(".")
+    return family if dot else "other"
 
 
-def chosen_columns(inputs: pd.DataFrame, settings: ModelSettings) -> list[str]:
+def chosen_columns(inputs: Collection[str], settings: ModelSettings) -> list[str]:
     """The inputs of the main model: those of the named families or strategy, else all."""
     present = list(dict.fromkeys(map(family_of, inputs)))
     wanted = models.STRATEGIES[settings.strategy][0] if settings.strategy else settings.families or present

@@ -11,8 +11,8 @@ from qpbridge.outputs import write_json
 from qpbridge.tables import write_csv
 
 
-def write_validation(validation: Validation, folder: Path, recipe: dict[str, Any]) -> None:
-    """`recipe` says how the features were made."""
+def write_validation(validation: Validation, folder: Path, **origin: Any) -> None:
+    """`origin` says where the features came from: a study's `recipe`, or a table's `id_columns`."""
     rows, scores = validation.predictions, validation.scores
     write_csv(rows, folder / "predictions.csv")
     identity = rows.iloc[scores["row"], : rows.columns.get_loc("probability")].reset_index(drop=True)
@@ -23,7 +23,7 @@ def write_validation(validation: Validation, folder: Path, recipe: dict[str, Any
     if len(validation.comparison):
         write_csv(_with_limits(validation.comparison), folder / "comparison.csv")
     write_json({"format": 1, **validation.metrics}, folder / "metrics.json")
-    replace(validation.saved, recipe=recipe).save(folder / "model")
+    replace(validation.saved, **origin).save(folder / "model")
 
 
 def _with_limits(table: pd.DataFrame) -> pd.DataFrame:

@@ -24,6 +24,7 @@ from qpbridge.study.values import holds_numbers, known, levels
 from qpbridge.tables import numbers
 
 _BATCH = r"(tma|block|tma[ _.]?block|batch|scanner|hospital|cent(er|re)|cohort)([ _.]?(id|name|no|number))?"
+_LABEL = r"column \d+|unnamed.*|index|row|([^.]*[ _])?id"
 
 
 def model_table(
@@ -35,17 +36,15 @@ def model_table(
     specimen: str | None = None,
     features: Sequence[str] = (),
     ignore: Sequence[str] = (),
-    where: Mapping[str, str] | None = None,
+    where: Mapping[str, Sequence[str]] | None = None,
     sheet: str | None = None,
     settings: ModelSettings | None = None,
     workers: int | None = None,
 ) -> tuple[Validation, list[str]]:
     """Also returns notes on what was left out. Without `features`, every other numeric column is one."""
-    outputs, settings, where = Outputs(out), settings or ModelSettings(compare=False), where or {}
-    rows, owners = (
-        Rows.read(path, sheet, where),
-        {"patient": patient} | ({"specimen": specimen} if specimen else {}),
-    )
+    outputs, settings = Outputs(out, "model", [path]), settings or ModelSettings(compare=False)
+    rows = Rows.read(path, sheet, where or {})
+    owners = {"patient": patient} | ({"specimen": specimen} if specimen else {})
     for name in owners.values():
         rows = rows.keeping(rows.column(name).notna(), f"{name} is blank")
     values = rows.column(target.column, numeric=target.is_numeric, blanking=target.leave_out)
@@ -53,16 +52,15 @@ def model_table(
     classes = outcome.classes(values)
     rows = rows.keeping(classes.notna(), f"{target.column} is unknown or left out")
 
-    taken = [target.column, *owners.values(), *features, *ignore, *settings.design_columns]
-    batches = _usual_batches(rows, rows.ids(patient), taken)
-    settings = settings.model_copy(update={"batches": [*settings.batches, *batches]})
     roles = [target.column, *owners.values(), *settings.design_columns]
-    measured, predictors, text = _inputs(rows, features, roles, [*ignore, *where])
-    notes = [
-        *rows.notes,
-        *([f"Columns of text are features only if named: {listing(text, 30)}."] if text else []),
-    ]
-    notes += [f"{name} counts as a batch; --ignore it if it is none." for name in batches]
+    batches = _usual_batches(rows, rows.ids(patient), [*roles, *features, *settings.predictors, *ignore])
+    settings = settings.model_copy(update={"batches": [*settings.batches, *batches]})
+    notes = [*rows.notes, *(f"{name} counts as a batch; --ignore it if it is none." for name in batches)]
+    measured, predictors, passed_over = _inputs(
+        rows, features, settings, [*roles, *batches], [*ignore, *(where or ())]
+    )
+    if passed_over:
+        notes.append(f"Text, IDs and row numbers are features only if named: {listing(passed_over, 30)}.")
     identity = rows.table.filter(IDENTITY[:1]).assign(row=rows.table.index)
     identity = identity.assign(**{role: rows.ids(name) for role, name in owners.items()}, outcome=classes)
     design = pd.DataFrame({name: levels(rows.column(name)) for name in settings.design_columns})
@@ -73,35 +71,50 @@ def model_table(
         validation = validate(data, outcome, settings, runner)
     record = {"settings": settings.model_dump(), "inputs": {path.name: file_digest(path)}, "notes": notes}
     with outputs.replacing(record) as folder:
-        write_validation(validation, folder, {})
+        write_validation(validation, folder, id_columns=owners)
         write_report(folder / "report.html", path.name, notes=notes, validation=validation)
     return validation, notes
 
 
 def _inputs(
-    rows: Rows, named: Sequence[str], roles: Sequence[str], ignored: Sequence[str]
+    rows: Rows, named: Sequence[str], settings: ModelSettings, roles: Sequence[str], ignored: Sequence[str]
 ) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
-    """The columns of numbers, the named columns of text, and the names of the other columns of text."""
-    names, taken = ([str(rows.column(name).name) for name in group] for group in (named, roles))
-    if both := [name for name in names if name in taken]:
+    """The features, the clinical predictors, and the names of the columns that were passed over."""
+    names, baseline, taken, barred = (
+        [str(rows.column(name).name) for name in group]
+        for group in (named, settings.predictors, roles, ignored)
+    )
+    if both := [name for name in [*names, *baseline] if name in taken]:
         raise InputError(
             f"'{both[0]}' is the target, the patient or a batch, so it cannot be a feature. Take it out."
         )
-    barred = {*taken, *(rows.column(name).name for name in ignored)}
     if not names and set(IDENTITY) <= set(rows.table):  # our own features.csv
-        barred |= {*IDENTITY, "specimen", "outcome"}
-    numeric, text = {}, {}
+        barred += [*IDENTITY, "specimen", "outcome"]
+    features, predictors, passed_over = {}, {name: rows.typed(name) for name in baseline}, []
     for name in dict.fromkeys(names or rows.table):
-        if name not in barred:
-            values = known(rows.table[name])
-            if holds_numbers(values):
-                numeric[name] = numbers(values)
-            else:
-                text[name] = levels(values)
-    if not (numeric or (names and text)):
+        if name in taken or name in barred or name in baseline:
+            continue
+        values = known(rows.table[name])
+        found = numbers(values) if holds_numbers(values) else None
+        if found is not None and (names or not _numbers_the_rows(name, found)):
+            features[name] = found
+        elif not names:
+            passed_over.append(name)
+        elif settings.compare:
+            raise InputError(
+                f"To compare models, name '{name}' and the other clinical columns with --baseline."
+            )
+        else:
+            predictors[name] = levels(values)
+    if not (features or predictors):
         raise InputError(f"{rows.table.attrs['path']} has no numeric column to use as a feature. Add some.")
-    index = rows.table.index
-    return pd.DataFrame(numeric, index), pd.DataFrame(text if names else {}, index), [] if names else [*text]
+    return pd.DataFrame(features, rows.table.index), pd.DataFrame(predictors, rows.table.index), passed_over
+
+
+def _numbers_the_rows(name: str, values: pd.Series) -> bool:
+    """In a table that is sorted by outcome, such a column would predict it."""
+    counts_up = values.is_monotonic_increasing and values.is_unique and (values % 1 == 0).all()
+    return bool(counts_up or heading([name], _LABEL))
 
 
 def _usual_batches(rows: Rows, patients: pd.Series, taken: Sequence[str]) -> list[str]:
@@ -121,6 +134,6 @@ def _check_copies(data: Dataset, positive: str, settings: ModelSettings) -> None
     # Among many measurements of few patients, some separate the classes by chance.
     if 200 * suspects.shape[1] > math.comb(sum(counts), min(counts)):
         suspects = suspects.loc[:, suspects.nunique() <= 2]
-    ours = [name for name in suspects if "." in name and family_of(name).partition("_")[0] in BUILT_IN_SETS]
+    ours = [name for name in suspects if family_of(name).partition("_")[0] in BUILT_IN_SETS]
     is_positive = data.rows["outcome"] == positive
     models.check_predictors(suspects, is_positive, data.rows["patient"], [*settings.allow_predictors, *ours])

@@ -1,6 +1,6 @@
 """A table that a command was given, read as the clinical tables of a study are."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -18,12 +18,13 @@ class Rows:
     notes: list[str] = field(default_factory=list)  # on the rows that were left out
 
     @classmethod
-    def read(cls, path: Path, sheet: str | None, where: Mapping[str, str]) -> Self:
+    def read(cls, path: Path, sheet: str | None, where: Mapping[str, Sequence[str]]) -> Self:
         rows = cls(read_table(path, sheet))
-        for name, value in where.items():
-            if not (kept := is_among(cells := rows.column(name), [value])).any():
+        for name, values in where.items():
+            cells = rows.column(name)
+            for value in (value for value in values if not is_among(cells, [value]).any()):
                 raise InputError(f"No row has {name} = {value}. {suggestion(value, cells.dropna().unique())}")
-            rows = rows.keeping(kept, f"{name} is not {value}")
+            rows = rows.keeping(is_among(cells, values), f"{name} is not {' or '.join(values)}")
         return rows
 
     def keeping(self, kept: pd.Series, why_not: str) -> Self:

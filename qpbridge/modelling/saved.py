@@ -3,9 +3,9 @@
 import functools
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ from qpbridge.tables import read_text
 
 FORMAT_VERSION = 1
 FILE = "model.json"
+_DISTINCTIVE_FEATURES = 3
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,10 @@ class SavedModel:
     features: list[str]  # the classifier's inputs, in order
     predictors: list[str]  # clinical columns
     levels: dict[str, list[str]]  # of the predictors that hold text
-    training_rows: list[str]  # `row_hashes`
     classifier: dict[str, Any]
+    training_rows: list[str] = field(default_factory=list)  # hashes, to know them again by
+    rows_are_distinctive: bool = False  # if not, a hash also covers the patient's ID
+    id_columns: dict[str, str] = field(default_factory=dict)  # a table's, for `patient` and `specimen`
     recipe: dict[str, Any] = field(default_factory=dict)  # how a study made the features
 
     @functools.cached_property
@@ -42,22 +45,38 @@ class SavedModel:
         return [self.features[column] for column in self.model.columns]
 
     def inputs(self, data: Dataset) -> pd.DataFrame:
-        """In the classifier's order. A feature that it uses must have a value in some row."""
-        inputs = data.inputs(self.levels).reindex(columns=self.features).astype(float)
-        if absent := [name for name in self.used if inputs[name].isna().all()]:
-            given = set(data.inputs(self.levels))
-            families = set(map(family_of, inputs.dropna(axis=1, how="all")))
-            # One row may well lack a feature, such as the cross-K of two rare classes.
-            if absent := [name for name in absent if name not in given or family_of(name) not in families]:
-                raise InputError(
-                    f"The model needs {listing(absent)}, which the new data lack. "
-                    "Give it the same stains, cell classes and columns that it was trained on."
-                )
-        return inputs
+        """In the classifier's order. A row may lack a value, but the data not a feature or its whole set."""
+        given = data.inputs(self.levels)
+        families = {*map(family_of, given.dropna(axis=1, how="all")), models.CLINICAL}
+        if absent := [name for name in self.used if name not in given or family_of(name) not in families]:
+            raise InputError(
+                f"The model needs {listing(absent)}, which the new data lack. "
+                "Give it the same stains, cell classes and columns that it was trained on."
+            )
+        return given.reindex(columns=self.features).astype(float)
 
     def predict(self, data: Dataset) -> pd.DataFrame:
         probability = pd.Series(self.model.probability(self.inputs(data).to_numpy()), data.rows.index)
         return prediction_table(data.rows, probability, self.outcome)
+
+    def remembering(self, training: Dataset) -> Self:
+        """Measurements identify a row, but new patients may well share an age, a sex and a stage."""
+        measured = (self.inputs(training)[self.used] % 1 > 0).any().sum()
+        saved = replace(self, rows_are_distinctive=bool(measured >= _DISTINCTIVE_FEATURES))
+        return replace(saved, training_rows=sorted(set(saved._hashes(training))))
+
+    def was_trained_on(self, data: Dataset) -> pd.Series:
+        return pd.Series(self._hashes(data), data.rows.index, "str").isin(self.training_rows)
+
+    def _hashes(self, data: Dataset) -> list[str]:
+        values = np.nan_to_num(self.inputs(data)[self.used].to_numpy(), nan=np.inf).astype("<f4", order="C")
+        patients = data.rows.reindex(columns=["patient"])["patient"]
+        # Without most of its values, any row could be another.
+        by_values = self.rows_are_distinctive & (np.isfinite(values).sum(axis=1) >= _DISTINCTIVE_FEATURES)
+        return [
+            hashlib.sha256(row.tobytes() + (b"" if enough else str(patient).encode())).hexdigest()[:16]
+            for row, enough, patient in zip(values, by_values, patients, strict=True)
+        ]
 
     def save(self, folder: Path) -> None:
         write_json({"format": FORMAT_VERSION, **asdict(self)}, folder / FILE)
@@ -85,9 +104,3 @@ def load_model(file: Path) -> SavedModel:
     if not set(saved.model.columns) <= set(range(len(saved.features))):
         raise InputError(f"{file} does not name all of its features. Restore it, or fit it again.")
     return saved
-
-
-def row_hashes(inputs: pd.DataFrame) -> list[str]:
-    """Enough to recognise a training row, and nothing of whose it is."""
-    values = np.nan_to_num(inputs.to_numpy(float), nan=np.inf).astype("<f4", order="C")
-    return [hashlib.sha256(row.tobytes()).hexdigest()[:16] for row in values]

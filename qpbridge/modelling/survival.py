@@ -1,6 +1,6 @@
 """Survival, for the `survival` command and for a study alike."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +12,7 @@ from qpbridge.outputs import Outputs, write_json
 from qpbridge.qupath.results import file_digest
 from qpbridge.report.page import write_report
 from qpbridge.study.clinical import Clinical
-from qpbridge.study.guesses import PATIENT, heading
+from qpbridge.study.guesses import patient_heading
 from qpbridge.study.settings import SurvivalSettings
 from qpbridge.study.values import known
 from qpbridge.tables import write_csv
@@ -56,14 +56,16 @@ def survival_table(
     group: str | None = None,
     cut: float | None = None,
     patient: str | None = None,
-    where: Mapping[str, str] | None = None,
+    where: Mapping[str, Sequence[str]] | None = None,
     sheet: str | None = None,
 ) -> tuple[Survival, list[str]]:
     """Also returns notes. Without `patient`, a column with such a name is used if there is one."""
-    outputs, rows = Outputs(out), Rows.read(path, sheet, where or {})
+    outputs, rows = Outputs(out, "survival", [path]), Rows.read(path, sheet, where or {})
     notes = [*rows.notes]
-    if patient is None and (patient := heading(rows.table, PATIENT)) and not rows.ids(patient).is_unique:
-        notes.append(f"Rows with the same {patient} count as one patient.")
+    if patient is None:
+        patient = patient_heading(rows.table.columns)
+        counted = f"Rows with the same {patient} count" if patient else "Each row counts"
+        notes.append(f"{counted} as one patient. If that is wrong, give --patient.")
     groups = rows.typed(group) if group else None
     found = analyse(
         rows, settings, rows.table.index.to_series(), rows.ids(patient) if patient else None, groups, cut

@@ -15,7 +15,7 @@ from qpanalysis.arrays import Floats
 from qpanalysis.models import Cohort, Plan
 from qpbridge.modelling.dataset import Dataset, chosen_columns, family_of, plan_of
 from qpbridge.modelling.predictions import prediction_table
-from qpbridge.modelling.saved import SavedModel, row_hashes
+from qpbridge.modelling.saved import SavedModel
 from qpbridge.pipeline.cache import Cache, Table
 from qpbridge.pipeline.runner import Failure, Runner
 from qpbridge.study.outcome import Outcome
@@ -69,7 +69,7 @@ def validate(
     [fitted] = runner.run_or_stop("Cross-validating", {0: partial(_fit, runner.cache, cohort, plan)}).values()
     scores, choices = fitted.scores.load(), fitted.choices.load()
     model = models.Model.from_data(fitted.model)
-    saved = SavedModel(outcome, list(inputs), list(data.predictors), levels, row_hashes(inputs), fitted.model)
+    saved = SavedModel(outcome, list(inputs), list(data.predictors), levels, fitted.model).remembering(data)
 
     metrics = {
         "outcome": outcome.name,

@@ -75,6 +75,8 @@ def survival_verdict(survival: Survival) -> list[str]:
     summary = survival.summary
     tested = "" if summary["logrank_p"] is None else f"; log-rank p = {summary['logrank_p']:.2g}"
     sentences = [f"Survival: {summary['patients']} patients, {summary['events']} events{tested}."]
+    if len(summary["groups"]) == 1 and (only := summary["groups"][0]["name"]) != "all":
+        sentences.append(f"Every patient is in the group {only}, so there are no groups to compare.")
     sentences += [
         f"Left out, {lost['reason']}: {lost['events']} with an event, {lost['censored']} censored and "
         f"{lost['unknown']} of unknown status."

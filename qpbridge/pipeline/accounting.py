@@ -48,7 +48,7 @@ def region_table(state: State) -> pd.DataFrame:
         table.insert(len(IDENTITY), "specimen", cases)
     if state.study.outcome:
         reasons = reasons.mask(
-            reasons.isna() & ~table["cohort"].isin(_model_cohorts(state)), "in another cohort"
+            reasons.isna() & ~table["cohort"].isin(model_cohorts(state)), "in another cohort"
         )
     return table.assign(reason=reasons, outcome=cases.map(state.patients.classes).astype("str"), case=cases)
 
@@ -120,7 +120,7 @@ def _by_reason(reasons: pd.Series) -> dict[str, list[str]]:
     return {reason: list(members.index) for reason, members in reasons.groupby(reasons, sort=False)}
 
 
-def _model_cohorts(state: State) -> list[str]:
+def model_cohorts(state: State) -> list[str]:
     """Those to train on, and the external ones."""
     present, named = sorted({image.cohort for image in state.images}), state.study.model.cohorts
     external = state.study.model.external

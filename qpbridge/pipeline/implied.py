@@ -26,7 +26,14 @@ def study_of(
     if not any(map(is_study_file, sources)):
         with scratch_runner(workers) as runner:
             [path, *_] = init_study(sources, runner.cache.folder / "study.toml", **options)
-            yield load_study(path), runner, path
+            try:
+                study = load_study(path)
+            except InputError as error:  # only a cell table leaves anything open
+                raise InputError(
+                    f"{str(error).replace(str(path), str(sources[0]))}\nFor a table of cells, "
+                    "`features` takes --units, --field-size and --column; or write a study file with `init`."
+                ) from error
+            yield study, runner, path
         return
     if len(sources) > 1 or any(options.values()):
         raise InputError("A study file names its own sources, tables, maps and pixel size. Give it alone.")

@@ -28,6 +28,9 @@ def store_recipe(state: State, folder: Path) -> dict[str, Any]:
     settings = study.model_dump(mode="json", include=_SETTINGS)
     settings["regions"]["kind"] = state.region_kind
     settings["registration"]["reference"] = state.reference_stain or None
+    found = [one.groups for one in state.review.groups.values()]
+    if not study.registration.groups and len({frozenset(map(frozenset, groups)) for groups in found}) == 1:
+        settings["registration"]["groups"] = found[0]
     settings["features"] = {"sets": [*sets], "write_cells": study.features.write_cells} | {
         find_feature_set(name).name: chosen.model_dump(mode="json") for name, chosen in sets.items()
     }

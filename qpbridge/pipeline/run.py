@@ -22,7 +22,7 @@ from qpbridge.pipeline.stages.regions import find_regions
 from qpbridge.pipeline.stages.registration import named_groups
 from qpbridge.pipeline.stages.sources import read_sources
 from qpbridge.pipeline.stages.statistics import check_statistics
-from qpbridge.pipeline.stages.windows import check_classes
+from qpbridge.pipeline.stages.windows import check_bands, check_classes
 from qpbridge.pipeline.state import Settled, Stage, State
 from qpbridge.pipeline.write_back import apply_changes, write_changes
 from qpbridge.qupath.install import require_installation
@@ -46,13 +46,13 @@ def run_study(
     path: Path, out: Path | None = None, *, workers: int | None = None, write_back: bool = True
 ) -> Finished:
     """Results go to `results` beside the study file, unless `out` says otherwise."""
-    study, outputs = load_study(path), Outputs(out or path.parent / "results")
+    study, outputs = load_study(path), Outputs(out or path.parent / "results", "run")
     state = measure(study, Runner(Cache(path.parent / CACHE_FOLDER), workers))
     state = _through(preset_of(study.method).analysing, state)
     with outputs.replacing(run_record(state, path)) as folder:
         write_measurements(state, folder)
         if state.validation:
-            write_validation(state.validation, folder, store_recipe(state, folder / "model"))
+            write_validation(state.validation, folder, recipe=store_recipe(state, folder / "model"))
         if state.survival:
             write_survival(state.survival, folder)
         write_changes(state, folder)
@@ -79,7 +79,9 @@ def _survey(study: Study, runner: Runner, reader: Reader, trained: Settled | Non
     engine_of(state)
     state = read_sources(state, reader)
     named_groups(state)
-    state = _through([check_markers, check_classes, find_regions, check_cohort, check_statistics], state)
+    state = _through(
+        [check_markers, check_classes, find_regions, check_bands, check_cohort, check_statistics], state
+    )
     return state.noting(*join_notes(state))
 
 

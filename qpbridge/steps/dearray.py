@@ -16,7 +16,7 @@ from qpbridge.steps.images import Done, check_replaceable, named_images
 
 def dearray(sources: Sequence[Path], out: Path, *, workers: int | None = None) -> Done:
     images, done, changes = named_images(sources), Done(), []
-    check_replaceable(images, out)
+    check_replaceable(images, out, "tmaCore")
     with scratch_runner(workers) as runner:
         found = BuiltinEngine(runner).find_cores([*images.values()])
         for name, image in images.items():

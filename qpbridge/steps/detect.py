@@ -1,6 +1,7 @@
 """The cells of slides or fields, as GeoJSON."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +24,8 @@ from qpbridge.pipeline.runner import Failure, scratch_runner
 from qpbridge.pipeline.stages.learning import cell_descriptors
 from qpbridge.slides import SlideFile
 from qpbridge.steps.images import Done, check_replaceable, named_images, with_pixel_size
+from qpbridge.study.guesses import named_stain
+from qpbridge.study.images import Image
 from qpbridge.study.settings import MarkerSettings
 
 _FIELD_PX = 4096  # up to this, an image is searched whole, so that no cell in sparse tissue is missed
@@ -39,13 +42,16 @@ def detect(
     model_pixel_size_um: float = 0.5,
     workers: int | None = None,
 ) -> Done:
-    """Without `stain`, each image's colours decide."""
+    """Without `stain`, each image's name decides, or else its colours."""
     images = {name: with_pixel_size(image, pixel_size_um) for name, image in named_images(sources).items()}
     marker, done = marker or MarkerSettings(threshold=[0.2]), Done()
     CellMethod("stardist", model=model).builtin()
-    check_replaceable(images, out)
+    check_replaceable(images, out, "cell")
     with scratch_runner(workers) as runner:
-        looks = {name: partial(_look, i.pixels(), stain, i.pixel_size_um) for name, i in images.items()}
+        looks = {
+            name: partial(_look, i.pixels(), stain or _named_kind(i), i.pixel_size_um)
+            for name, i in images.items()
+        }
         found = runner.run("Estimating stains", looks)
         failures = {name: one for name, one in found.items() if isinstance(one, Failure)}
         scans, tasks = {}, {}
@@ -70,6 +76,10 @@ def detect(
     return done
 
 
+def _named_kind(image: Image) -> StainKind | None:
+    return replace(image, stain=named).kind if (named := named_stain(image)) else None
+
+
 def _look(file: SlideFile, stain: StainKind | None, pixel_size_um: float) -> tuple[Colours, list[str]]:
     """The colours, and the pieces of the image to search, in WKB."""
     slide = file.open()
@@ -92,7 +102,11 @@ def _classed(cells: gpd.GeoDataFrame, scan: Scan, marker: MarkerSettings) -> gpd
 
 def _counts(cells: gpd.GeoDataFrame, kind: StainKind) -> str:
     counts = cells["classification"].value_counts().sort_index().to_dict()
-    parts = [f"{len(cells):,} cells", *(f"{count:,} {name}" for name, count in counts.items())]
+    parts = [
+        f"as {'H&E' if kind == 'he' else 'H-DAB'}",
+        f"{len(cells):,} cells",
+        *(f"{count:,} {name}" for name, count in counts.items()),
+    ]
     if kind == "hdab" and (scores := ihc_scores(counts)):
         parts.append(f"{scores['percent_positive']:.1f}% positive")
         parts += (

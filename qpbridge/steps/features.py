@@ -12,7 +12,7 @@ from qpbridge.pipeline.implied import is_study_file, study_of
 from qpbridge.pipeline.run import measure
 from qpbridge.pipeline.state import State
 from qpbridge.study.images import find_images
-from qpbridge.study.settings import TissueSettings
+from qpbridge.study.settings import FeatureSettings, TissueSettings
 from qpbridge.tables import write_csv
 
 _FORMATS = ".csv", ".parquet"
@@ -41,10 +41,10 @@ def features(
         if any(image.slide and not image.slide.path.is_file() for image in images):
             study = study.model_copy(update={"tissue": TissueSettings(detect=False)})
             notes.append("Some slides are missing, so none is read, and each region is measured whole.")
-        chosen = {"sets": list(sets or (study.features.sets if given else BUILT_IN_SETS) or ()) or None}
-        state = measure(
-            study.model_copy(update={"features": study.features.model_copy(update=chosen)}), runner
-        )
+        if wanted := list(sets or (() if given else BUILT_IN_SETS)):
+            kept = study.features.model_dump(include=set(wanted))
+            study = study.model_copy(update={"features": FeatureSettings(sets=wanted, **kept)})
+        state = measure(study, runner)
         table = feature_table(state)
     with replacing(out) as draft:
         write_csv(table, draft) if out.suffix.lower() == ".csv" else table.to_parquet(draft, index=False)

@@ -38,10 +38,11 @@ def named_images(sources: Sequence[Path]) -> dict[str, Image]:
     return named
 
 
-def check_replaceable(names: Iterable[str], out: Path) -> None:
-    """A slide's GeoJSON may well be the user's own annotations."""
+def check_replaceable(names: Iterable[str], out: Path, object_type: str) -> None:
+    """A slide's GeoJSON may well be the user's own annotations, or what another command found."""
     for path in filter(Path.exists, (out / f"{name}.geojson" for name in names)):
-        if len(own_ids(objects := read_geojson(path))) < len(objects):
+        objects = read_geojson(path)
+        if len(own_ids(objects)) < len(objects) or (objects["object_type"] != object_type).any():
             raise InputError(f"{path} holds objects of yours, and would be replaced. Give another --out.")
 
 

@@ -1,7 +1,7 @@
 """What `init` can tell from names and pixels. Each guess goes into a file for the user to review."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from qpbridge.errors import InputError
 from qpbridge.qupath.qpdata import read_qpdata
 from qpbridge.study.images import HE, Image, recorded_pixel_size, stain_name
 
-PATIENT = r"(patient|case|subject|participant)([ _.]?(id|no|number))?|id"
+PATIENT = r"(patient|case|subject|participant|pt)([ _.]?(id|identifier|barcode|no|number))?"
 _STAIN = re.compile(
     r"(?<![a-z\d])(h[&+_-]?e|ki-?67|mib-?1|p\d\d|c[kd]\d+[ab]?|her-?2(neu)?|gata-?3|cyclin-?d1|pd-?l?1|foxp3)(?![a-z\d])",
     re.IGNORECASE,
@@ -36,7 +36,7 @@ def describe(image: Image, patients: Sequence[str]) -> dict[str, object]:
         if len(named) == 1
         else ""
     )
-    stain = image.stain or (named[0][0] if len(named) == 1 else _stain_of_pixels(image))
+    stain = named_stain(image) or _stain_of_pixels(image)
     within = [p for p in patients if p in stem and re.search(rf"(?<![^\W_]){re.escape(p)}(?![^\W_])", stem)]
     size = None
     with suppress(InputError):
@@ -48,7 +48,7 @@ def describe(image: Image, patients: Sequence[str]) -> dict[str, object]:
         "block": metadata.get(heading(metadata, "block|tma") or "") or block or image.name,
         "stain": stain_name(stain),
         # A short number in a file's name is as likely to be something else.
-        "patient": metadata.get(heading(metadata, PATIENT) or "")
+        "patient": metadata.get(patient_heading(metadata) or "")
         or (
             within[0]
             if len(within) == 1 and (within[0] == stem or not re.fullmatch(r"\d{1,3}", within[0]))
@@ -58,6 +58,12 @@ def describe(image: Image, patients: Sequence[str]) -> dict[str, object]:
         "mounted": None,
         "note": f"{size[0]:.4g} um/px is recorded" if size else "no pixel size is recorded",
     }
+
+
+def named_stain(image: Image) -> str:
+    """From its project, or from its name; blank if neither tells."""
+    named = _STAIN.findall(Path(image.name).stem)
+    return stain_name(image.stain or (named[0][0] if len(named) == 1 else ""))
 
 
 def core_diameter_px(image: Image) -> float | None:
@@ -84,9 +90,14 @@ def heading(headings: Iterable[str], pattern: str) -> str | None:
     return next((name for name in headings if re.fullmatch(pattern, name, re.IGNORECASE)), None)
 
 
+def patient_heading(headings: Collection[str]) -> str | None:
+    """A bare `ID` may just number the rows, so it comes last."""
+    return heading(headings, PATIENT) or heading(headings, "id")
+
+
 def patient_column(table: pd.DataFrame) -> str:
     distinct = [name for name in table if table[name].dropna().is_unique]
-    return heading(table.columns, PATIENT) or next(iter(distinct), str(table.columns[0]))
+    return patient_heading(table.columns) or next(iter(distinct), str(table.columns[0]))
 
 
 def _stain_of_pixels(image: Image) -> str:

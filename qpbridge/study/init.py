@@ -109,7 +109,7 @@ def _tma(
 def _map(path: Path, blocks: list[str]) -> dict[str, object]:
     settings: dict[str, object] = {"file": path}
     for _, cells in read_grid(path).head(10).iterrows():
-        core, patient = guesses.heading(cells, _CORE), guesses.heading(cells, guesses.PATIENT)
+        core, patient = guesses.heading(cells, _CORE), guesses.patient_heading([*cells])
         if core and patient:
             settings |= {"core_column": core, "patient_column": patient}
             if block := guesses.heading(cells, "block|tma|array"):

@@ -73,7 +73,8 @@ def _members(values: pd.Series, groups: dict[str, list[str]], column: str) -> di
         raise InputError(
             f"The outcome '{column}' has values that its levels lack: {listing(unmapped.unique())} (first in "
             f"{values.index.name or 'patient'} {unmapped.index[0]}). "
-            "Add each to a class under `levels`, or to `leave_out`."
+            "Add each to a class under `levels`, or to `leave_out`; for `model`, use --positive, "
+            "--negative or --leave-out."
         )
     return members
 

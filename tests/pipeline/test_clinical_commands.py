@@ -40,6 +40,12 @@ def test_a_patient_with_two_samples_counts_once(run):
     assert (found["rows"], found["patients"] + lost) == (413, 412)
 
 
+def test_a_running_id_is_not_the_patient(run, data, tmp_path_factory):
+    path = tmp_path_factory.mktemp("table") / "spots.csv"
+    pd.read_csv(data / "clinical" / "nmibc-tma" / "spots.csv").to_csv(path, index_label="ID")
+    assert run("survival", path, "--time|fu_mo|--event|death")["patients"] <= 41
+
+
 def test_times_that_only_the_living_have_stop_the_analysis(run):
     table, event = "tcga-blca/robertson2017_table_s1.csv", "|--event|Vital status"
     assert "would bias survival" in run("survival", table, "--time|Days to last followup" + event, status=2)

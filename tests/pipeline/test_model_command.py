@@ -48,6 +48,54 @@ def test_the_order_of_rows_and_the_choice_of_columns(model, fingerprints):
     assert model(table, "--ignore", "signal")["features"] == 12
 
 
+def test_a_row_number_is_no_feature(model, fingerprints, tmp_path):
+    fingerprints.sort_values("y", ignore_index=True).assign(n=range(5, 125)).to_csv(tmp_path / "sorted.csv")
+    assert model(tmp_path / "sorted.csv")["features"] == 12
+
+
+def test_a_block_is_a_batch_and_a_copy_of_the_outcome_stops_the_model(model, fingerprints):
+    found = model(fingerprints.assign(TMA=fingerprints["id"] // 20))
+    assert (found["features"], list(found["batches"])) == (12, ["TMA"])
+    table = fingerprints.assign(stage=fingerprints["y"] * 2 + fingerprints["id"] % 4 // 2)
+    assert "'stage' alone determines the outcome" in model(table, status=2)
+    assert model(table, "--allow", "stage")["auc"] > 0.9
+
+
+def test_the_baseline_holds_numbers_and_text(model, fingerprints, tmp_path):
+    table = fingerprints.assign(age=fingerprints["id"] % 7, sex=np.where(fingerprints["id"] % 3, "F", "M"))
+    assert model(table, "--baseline", "age,sex", "--repeats", 2)["features"] == 15
+    assert pd.read_csv(tmp_path / "out" / "comparison.csv")["model"].tolist() == [
+        "this model",
+        "clinical",
+        "other",
+    ]
+    assert model(table, "--where", "age=1", "--where", "age=2")["patients"] == 12
+
+
+def test_one_commands_results_are_safe_from_another(model, cli, fingerprints, tmp_path):
+    model(fingerprints)
+    options = "--time", "id", "--event", "y", "--out", tmp_path / "out"
+    assert "holds the results of `model`" in cli("survival", tmp_path / "t.csv", *options, status=2)
+    assert "is an earlier result" in model(tmp_path / "out" / "predictions.csv", status=2)
+
+
+def test_predict_knows_its_training_rows_and_only_those(model, cli, fingerprints, tmp_path):
+    def in_training(table):
+        table.to_csv(tmp_path / "new.csv", index=False)
+        cli("predict", tmp_path / "out", tmp_path / "new.csv", "--out", tmp_path / "new")
+        return pd.read_csv(tmp_path / "new" / "predictions.csv")["in_training"]
+
+    model(fingerprints, "--feature-count", 4)
+    used = pd.read_csv(tmp_path / "out" / "chosen_features.csv").query("final")["feature"]
+    assert in_training(fingerprints[[*used, "y"]].assign(id=fingerprints["id"] + 100)).all()
+    assert len(in_training(fingerprints[:1].assign(**{used.iloc[0]: None}, y="pending"))) == 1
+
+    coarse = fingerprints[["f0", "f1", "id", "y"]].round()
+    model(coarse)
+    assert in_training(coarse).all()
+    assert not in_training(coarse.assign(id=coarse["id"] + 100)).any()
+
+
 def test_a_studys_features_give_the_studys_result(model, small_study):
     found = model(small_study / "results" / "features.csv", target="outcome", patient="patient")
     expected = json.loads((small_study / "results" / "metrics.json").read_text())

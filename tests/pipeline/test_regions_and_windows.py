@@ -100,6 +100,11 @@ def test_a_band_is_measured_on_both_sides_of_an_annotations_edge(run):
     assert found["populations_margin.density_per_mm2"] == pytest.approx(100, rel=1e-3)
 
 
+def test_a_band_is_not_cut_short_by_its_own_region(run):
+    settings = '[regions]\ninclude = "Tumor"\nbands_um = {margin = [-50, 50]}'
+    assert 'kind = "images"' in run([annotation(0, 500, "Tumor"), *cells(0, 900, "X")], settings, status=2)
+
+
 def test_the_users_tissue_outline_is_the_window(run):
     found = run([annotation(0, 1000, name="one"), annotation(0, 250, "Tissue"), *cells(0, 1000, "X")])
     assert found["area_mm2"].tolist() == [0.5]

@@ -132,6 +132,15 @@ def test_annotations_on_the_he_are_carried_to_the_markers(block):
         assert carried.drawings[0].load()["classification"].tolist() == ["Tumor"]
 
 
+def test_what_is_ignored_on_the_he_is_never_measured_on_a_marker(block):
+    left, top, right, bottom = section(block.run(), "B-2", "H&E").outline.bounds
+    block.annotate("HE", ("Ignore*", shapely.box(left, top, (left + right) / 2, bottom)))
+    marker = section(block.run(), "B-2", "Ki67")
+    assert marker.window.area / marker.tissue.area == pytest.approx(0.5, abs=0.08)
+    unregistered = block.run("[registration]\nleast_dice = 1").features["ihc.density_per_mm2.Ki67"]
+    assert unregistered.index[unregistered.isna()].tolist() == ["TMA1/B-2"]
+
+
 def test_cell_types_are_learned_from_points_and_scored_on_held_out_patients(block):
     marks = []
     for found in (s for s in block.run().usable if s.image.stain == "H&E"):

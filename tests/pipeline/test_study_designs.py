@@ -113,6 +113,7 @@ def test_clinical_columns_are_predictors_only_when_named(run, patients, tmp_path
     assert compared.loc["this model", "difference"] == pytest.approx(
         compared.loc["this model", "auc"] - compared.loc["clinical", "auc"]
     )
+    assert "Did you mean 'populations'" in run(patients, 'families = "population"', status=2)
     patients["Stage"] = patients["Response"].map({"yes": "T0", "no": "T3"})
     assert "'Stage' alone determines the outcome" in run(patients, 'predictors = "Stage"', status=2)
     assert run(patients, 'predictors = "Stage"\nallow_predictors = "Stage"')["auc"] > 0.95

@@ -99,13 +99,14 @@ def compute_features(state: State) -> State:
             f"Densities and cross-K are left empty for {listing(unbounded)}, whose area is unknown. "
             "Export the cells with the annotation in which they were detected."
         )
-    order = {family: place for place, family in enumerate(dict.fromkeys(_families(state, sets)))}
+    order = {family: place for place, family in enumerate(families(state))}
     return replace(state, features=features[sorted(features, key=lambda c: order[c.partition(".")[0]])])
 
 
-def _families(state: State, sets: Mapping[str, Settings]) -> Iterator[str]:
-    for band in ["", *state.study.regions.bands_um]:
-        yield from (_in_band(find_feature_set(name).name, band) for name in sets)
+def families(state: State) -> list[str]:
+    """What the names of the study's features may start with."""
+    names = [find_feature_set(name).name for name in chosen_sets(state)]
+    return [_in_band(name, band) for band in ["", *state.study.regions.bands_um] for name in names]
 
 
 def _in_band(column: str, band: str) -> str:

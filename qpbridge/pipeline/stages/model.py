@@ -5,10 +5,12 @@ from dataclasses import replace
 import pandas as pd
 
 from qpanalysis.errors import AnalysisError
+from qpanalysis.models import CLINICAL, predictor_levels
 from qpbridge.errors import InputError, listing
-from qpbridge.modelling.dataset import Dataset
+from qpbridge.modelling.dataset import Dataset, chosen_columns
 from qpbridge.modelling.validation import validate
 from qpbridge.pipeline.accounting import identities, join_notes, region_table
+from qpbridge.pipeline.stages.features import families
 from qpbridge.pipeline.state import State
 from qpbridge.study.outcome import Outcome
 from qpbridge.study.patients import read_patients
@@ -22,6 +24,8 @@ def check_cohort(state: State) -> State:
         state = replace(state, patients=read_patients(state.study, held_out))
     if outcome := state.patients.outcome:
         _datasets(state, outcome)
+        expected = [*families(state), *([CLINICAL] if state.study.model.predictors else [])]
+        chosen_columns([f"{family}.any" for family in expected], state.study.model)
     return state
 
 
@@ -71,7 +75,7 @@ def _datasets(state: State, outcome: Outcome) -> tuple[Dataset, dict[str, Datase
         training.check(outcome, settings)
         for name, other in external.items():
             where = f"In the external cohort {name}"
-            other.cohort(other.rows[[]], outcome)
+            other.cohort(other.inputs(predictor_levels(training.predictors)), outcome)
     except AnalysisError as error:
         counts = [
             f"Regions left out, {why}: {count}." for why, count in regions["reason"].value_counts().items()

@@ -7,7 +7,7 @@ import pandas as pd
 from qpanalysis.errors import AnalysisError
 from qpanalysis.statistics import table_one
 from qpbridge.modelling.survival import analyse
-from qpbridge.pipeline.accounting import region_table
+from qpbridge.pipeline.accounting import model_cohorts, region_table
 from qpbridge.pipeline.state import State
 
 
@@ -30,7 +30,8 @@ def describe_patients(state: State) -> State:
         groups = classes if outcome else pd.Series("analysed", eligible, name="patients")
         state = replace(state, characteristics=_table(columns[training], groups[training], state))
     # Patients whose tissue was lost may differ from the rest, and then so may the result.
-    sampled = eligible.isin(regions.loc[regions["reason"] != "in another cohort", "case"])
+    planned = regions["cohort"].isin(model_cohorts(state) if outcome else [])
+    sampled = eligible.isin(regions.loc[planned, "case"])
     status = pd.Series(eligible.isin(used["case"]), eligible, name="tissue")[sampled]
     if outcome and status.nunique() == 2:
         compared = columns.assign(**{outcome.name: classes})[sampled]
@@ -42,9 +43,8 @@ def describe_patients(state: State) -> State:
 
 def _table(columns: pd.DataFrame, groups: pd.Series, state: State) -> pd.DataFrame:
     table = table_one(columns, groups)
-    if (
-        state.patients.clinical.of_specimens
-    ):  # a patient's specimens are not independent, so nothing is tested
+    # A patient's specimens are not independent, so nothing is tested.
+    if state.patients.clinical.of_specimens:
         return table.drop(columns=["test", "p"]).replace({"variable": {"patients": "specimens"}})
     return table
 

@@ -7,6 +7,7 @@ import shapely
 
 from qpanalysis.shapes import area_of
 from qpanalysis.spatial import make_window
+from qpbridge.errors import InputError, listing
 from qpbridge.objects.micrometres import in_um
 from qpbridge.pipeline.annotations import TISSUE, Annotations
 from qpbridge.pipeline.engines import engine_of
@@ -48,11 +49,27 @@ def check_classes(state: State) -> State:
 
 def narrow_windows(state: State) -> State:
     annotations, settings = Annotations(state), state.study.regions
-    return state.changed(
-        _narrowed(section, sections[0], annotations, settings)
-        for sections in by_region(state.usable, state.reference_stain).values()
-        for section in sections
-    )
+    regions = by_region(state.sections, state.reference_stain)
+    state = state.changed(_narrowed(s, regions[s.region][0], annotations, settings) for s in state.usable)
+    for band in settings.bands_um:
+        if lacking := {s.region: None for s in state.usable if s.bands[band].is_empty}:
+            state = state.noting(f"The band {band} holds no tissue in {listing(lacking)}.")
+    return state
+
+
+def check_bands(state: State) -> State:
+    """A region ends at its own outline, so a band about that outline would lose its outer part."""
+    settings, annotations = state.study.regions, Annotations(state)
+    if state.region_kind == "annotations" and any(end > 0 for _, end in settings.bands_um.values()):
+        edges = {
+            i for image in state.images for i in annotations.of(image.name, settings.include)["object_id"]
+        }
+        if not settings.include or any(section.object_id in edges for section in state.usable):
+            raise InputError(
+                "The regions are annotations, so `bands_um` cannot reach outside them. Under [regions], set "
+                'kind = "images", and `include` the class whose edge you mean.'
+            )
+    return state
 
 
 def _narrowed(
@@ -72,6 +89,10 @@ def _narrowed(
         own(settings.include) or carried(settings.include),
         own(settings.ignore) + carried(settings.ignore),
     )
+    # One with its own areas to ignore needs none from the first section.
+    stranded = section.key != first.key and not section.lies_on(first) and not ignored
+    if stranded and annotations.areas(first.image.name, first.outline, settings.ignore):
+        return replace(section, problem=Problem("not registered, so what to ignore on it is unknown"))
     if not (settings.include or settings.bands_um or ignored):
         return section
     um = section.image.pixel_size_um
