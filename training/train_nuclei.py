@@ -1,171 +1,150 @@
 """Train the nucleus network and save it as ONNX. See docs/nucleus-model.md.
 
 python training/train_nuclei.py DATA/nuclei OUT.onnx
+
+A wide network learns first. It outlines the nuclei that have only a point, and then teaches the small one.
 """
 
 import argparse
+import os
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import cv2
 import examples
 import numpy as np
 import torch
-from examples import RAYS, UNLABELLED, Example
-from torch import nn
-from torch.nn import functional
+from examples import UNLABELLED, Example
+from patches import RAYS, patch
+from skimage import draw
+from torch import Tensor
+from torch.utils import data
+from unet import UNet, export, loss
 
-BATCH = 12
-LEARNING_RATE = 4e-3  # held for half of the steps, then lowered to nothing
-RAY_UNIT_PX = 6.0
-POINTS_JOIN_AT = (2000, 5000, 10000)  # the steps at which the network outlines the point labels
-SHARES = {"tnbc": 0.6, "nuinsseg": 0.12, "simulated": 0.03, "brca-m2c": 0.25}
+from qpanalysis.segmentation.stars import directions
 
-
-def layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Module:
-    convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
-
-
-class Network(nn.Module):
-    """A U-Net that ends on a grid of 2, built only of layers that OpenCV runs at any image size."""
-
-    def __init__(self):
-        super().__init__()
-        self.down = nn.ModuleList(
-            [
-                nn.Sequential(layer(3, 16, 5, 2), layer(16, 16)),
-                nn.Sequential(layer(16, 32, 3, 2), layer(32, 32), layer(32, 32)),
-                nn.Sequential(layer(32, 64, 3, 2), layer(64, 64)),
-                nn.Sequential(layer(64, 64, 3, 2), layer(64, 64), layer(64, 32, 1)),
-            ]
-        )
-        self.up = nn.ModuleList(
-            [
-                nn.Sequential(layer(96, 64), layer(64, 32, 1)),
-                nn.Sequential(layer(64, 32), layer(32, 32)),
-                nn.Sequential(layer(48, 32, 1), layer(32, 32)),
-            ]
-        )
-        self.probability, self.rays = nn.Conv2d(32, 1, 1), nn.Conv2d(32, RAYS, 1)
-        nn.init.constant_(self.probability.bias, -2.5)
-        nn.init.constant_(self.rays.bias, 1)
-
-    def features(self, image):
-        skips = []
-        for block in self.down:
-            skips.append(image := block(image))
-        for block, skip in zip(self.up, skips[-2::-1], strict=True):
-            image = block(torch.cat([functional.interpolate(image, scale_factor=2.0), skip], 1))
-        return image
-
-    def forward(self, image):
-        """The layout of QuPath's StarDist extension: probability, then rays in input pixels."""
-        features = self.features(image)
-        rays = functional.conv2d(features, self.rays.weight * RAY_UNIT_PX, self.rays.bias * RAY_UNIT_PX)
-        return torch.cat([self.probability(features).sigmoid(), rays.relu()], 1)
-
-    def loss(self, image, probability, rays, known):
-        with torch.autocast("cpu", torch.bfloat16):
-            features = self.features(image.permute(0, 3, 1, 2))
-        features = features.permute(0, 2, 3, 1).float()
-        logit = functional.linear(features, self.probability.weight.flatten(1), self.probability.bias)[..., 0]
-        central = probability > 0.3
-        guess = (
-            functional.linear(features[central], self.rays.weight.flatten(1), self.rays.bias) * RAY_UNIT_PX
-        )
-        truth = rays[central]
-        size = truth.mean(1) + 1
-        # Errors count in proportion to the nucleus, and small nuclei nearly as much as large ones.
-        weight = probability[central] ** 2 / size
-        overlap = torch.minimum(guess.relu(), truth).square().sum(1) / torch.maximum(
-            guess, truth
-        ).square().sum(1)
-        error = (guess - truth).abs().mean(1) / size + 1 - overlap
-        shape = (error * weight).sum() / (weight.sum() + 1e-6)
-        return functional.binary_cross_entropy_with_logits(logit, probability, known) + 0.25 * shape
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+BATCH = 32 if DEVICE.type == "cuda" else 8
+LEARNING_RATE = 3e-3  # held for a third of the steps, then lowered to nothing
+SHARES = {"tnbc": 0.5, "nuinsseg": 0.12, "simulated": 0.03, "brca-m2c": 0.35}
+TEACHER_WIDTHS = [64, 128, 160, 160]
+TEACHER_SHARE = 0.6  # of the small network's loss; the labels give the rest
+POOL = 500  # recent batches that are kept; a GPU learns faster than the processors make patches
+Sets = dict[str, list[Example]]
 
 
 @torch.no_grad()
-def outline_points(network: Network, folder: Path) -> list[Example]:
+def outline_points(network: UNet, image: Path) -> Example:
     """Model-labelled outlines around the marked points. What it finds elsewhere is left unlabelled."""
-    network.eval()
-    angles = 2 * np.pi * np.arange(RAYS) / RAYS
-    directions = np.column_stack([np.cos(angles), np.sin(angles)])
-    outlined = []
-    for path in sorted(folder.glob("images/*.png")):
-        light = examples.read_light(path)
-        darkest = np.percentile(light, 0.2, axis=(0, 1))
-        padded = np.pad(
-            (light - darkest) / (1 - darkest), [(0, -n % 16) for n in light.shape[:2]] + [(0, 0)], "reflect"
-        )
-        output = network(torch.tensor(padded, dtype=torch.float32).permute(2, 0, 1)[None])[0].numpy()
-        labels = np.zeros(np.multiply(light.shape[:2], 2), np.int32)
+    light = examples.read_light(image)
+    darkest = np.percentile(light, 0.5, axis=(0, 1))
+    scaled = (light - darkest) / (1 - darkest)
+    padded = np.pad(scaled, [(0, 512 - side % 512) for side in light.shape[:2]] + [(0, 0)], "symmetric")
+    output = network(torch.tensor(padded).float().permute(2, 0, 1)[None].to(DEVICE))[0].cpu().numpy()
+    output = output[:, : light.shape[0] // 2 + 1, : light.shape[1] // 2 + 1]
+    labels = np.zeros(np.multiply(light.shape[:2], 2), np.int32)
 
-        def draw(row, column, label, output=output, labels=labels):
-            corners = 2 * output[1:, row, column, None] * directions + [4 * column - 0.5, 4 * row - 0.5]
-            inward = 0.5 * directions  # OpenCV fills the boundary too
-            cv2.fillPoly(labels, [np.round((corners - inward) * 16).astype(np.int32)], label, shift=4)
+    def outline(row: int, column: int, label: int) -> None:
+        x, y = 2 * output[1:, row, column] * directions(RAYS).T
+        labels[draw.polygon(y + 4 * row - 0.5, x + 4 * column - 0.5, labels.shape)] = label
 
-        for row, column in np.argwhere(output[0] > 0.55):
-            draw(row, column, UNLABELLED)
-        points = np.loadtxt(folder / "labels" / f"{path.stem}_gt_class_coords.txt", ndmin=2)[:, :2]
-        rows, columns = np.indices(output[0].shape)
-        for label, (y, x) in enumerate(points, 1):
-            nearness = np.exp(-((2 * rows - y) ** 2 + (2 * columns - x) ** 2) / (2 * 3.5**2))
-            draw(*np.unravel_index(np.argmax(output[0] * nearness), rows.shape), label)
-        outlined.append(Example(examples.read_light(path, 2), labels))
-    network.train()
-    return outlined
+    for row, column in 2 * np.argwhere(output[0, ::2, ::2] > 0.4):
+        outline(row, column, UNLABELLED)
+    points = np.loadtxt(image.parents[1] / "labels" / f"{image.stem}_gt_class_coords.txt", ndmin=2)
+    rows, columns = (2 * np.arange(side) for side in output[0].shape)
+    for label, (y, x, _) in enumerate(points, 1):
+        nearness = np.outer(*(np.exp(-(apart**2) / (2 * 3.5**2)) for apart in (rows - y, columns - x)))
+        outline(*np.unravel_index(np.argmax(output[0] * nearness), nearness.shape), label)
+    return Example(examples.read_light(image, 2), labels)
 
 
-def draw_batch(sets: dict[str, list[Example]], random: np.random.Generator) -> list[Example]:
+class Batches(data.Dataset):
     """Each set by its share, and within it the images with many nuclei more often."""
-    weights = {name: np.array([example.weight for example in sets[name]]) for name in sets}
-    chances = np.concatenate([SHARES[name] * weights[name] / weights[name].sum() for name in sets])
-    pool = [example for name in sets for example in sets[name]]
-    return [pool[index] for index in random.choice(len(pool), BATCH, p=chances / chances.sum())]
+
+    def __init__(self, sets: Sets):
+        weights = {name: np.array([example.weight for example in sets[name]]) for name in sets}
+        chances = np.concatenate([SHARES[name] * weights[name] / weights[name].sum() for name in sets])
+        self.examples = [example for name in sets for example in sets[name]]
+        self.chances = chances / chances.sum()
+
+    def __getitem__(self, seed: int) -> list[Tensor]:
+        random = np.random.default_rng(seed)
+        chosen = random.choice(len(self.examples), BATCH, p=self.chances)
+        patches = [patch(self.examples[n], random) for n in chosen]
+        return [torch.from_numpy(np.stack(part)).half() for part in zip(*patches, strict=True)]
 
 
-def train(folder: Path, left_out: list[str], steps: int) -> Network:
-    torch.manual_seed(0)
-    random = np.random.default_rng(0)
-    sets = {
-        "tnbc": examples.tnbc(folder / "tnbc", left_out),
-        "nuinsseg": examples.nuinsseg(folder / "nuinsseg"),
-        "simulated": examples.simulated(),
-    }
-    network = Network().to(memory_format=torch.channels_last)
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
-    losses = []
-    for step in range(steps):
-        if step in POINTS_JOIN_AT:
-            sets["brca-m2c"] = outline_points(network, folder / "brca-m2c")
-        patches = [examples.patch(example, random) for example in draw_batch(sets, random)]
-        loss = network.loss(*(torch.from_numpy(np.stack(part)) for part in zip(*patches, strict=True)))
+def batches(sets: Sets, steps: int, uses: int) -> Iterator[list[Tensor]]:
+    """One for each step. Each is used about `uses` times, far apart."""
+    source, random, pool = Batches(sets), np.random.default_rng(steps), []
+    source[0]  # compiles the targets once for all workers
+    seeds = random.integers(2**62, size=-(-steps // uses)).tolist()
+    workers = (os.cpu_count() or 1) - 2 if DEVICE.type == "cuda" else 0
+    for batch in data.DataLoader(source, None, sampler=seeds, num_workers=max(workers, 0)):
+        pool = [*pool[1 - POOL :], [part.to(DEVICE) for part in batch]]
+        yield pool[-1]
+        yield from (pool[n] for n in random.integers(len(pool), size=uses - 1))
+
+
+def replayed(step: Callable[..., Tensor], batch: list[Tensor]) -> Callable[..., Tensor]:
+    """`step` as a CUDA graph, since launching so small a network's kernels takes longer than running them."""
+    inputs, graph, stream = [part.clone() for part in batch], torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            step(*inputs)
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, stream=stream):
+        result = step(*inputs)
+
+    def replay(*batch: Tensor) -> Tensor:
+        for place, part in zip(inputs, batch, strict=True):
+            place.copy_(part)
+        graph.replay()
+        return result
+
+    return replay
+
+
+def fit(network: UNet, sets: Sets, steps: int, uses: int, teacher: UNet | None = None) -> UNet:
+    network.to(DEVICE).train()
+    rate = torch.zeros((), device=DEVICE)
+    optimiser = torch.optim.AdamW(
+        network.parameters(), rate, weight_decay=0.05, fused=True, capturable=rate.is_cuda
+    )
+
+    def learn(*batch: Tensor) -> Tensor:
+        images, *targets = (part.float() for part in batch)
+        guess = network.guess(images)
+        error = loss(*guess, *targets)
+        if teacher:
+            with torch.no_grad():
+                logit, rays = teacher.guess(images)
+            error = torch.lerp(error, loss(*guess, logit.sigmoid(), rays.relu()), TEACHER_SHARE)
         optimiser.zero_grad()
-        loss.backward()
-        optimiser.param_groups[0]["lr"] = LEARNING_RATE * min((step + 1) / 200, 1, 2 * (1 - step / steps))
+        error.backward()
         optimiser.step()
-        losses.append(loss.item())
-        if step % 200 == 0:
-            print(f"step {step}: loss {np.mean(losses[-200:]):.4f}, {time.process_time():.0f} s", flush=True)
+        return error.detach()
+
+    start, run = time.monotonic(), learn
+    for step, batch in enumerate(batches(sets, steps, uses)):
+        if step == 0 and rate.is_cuda:
+            run = replayed(learn, batch)
+        rate.fill_(LEARNING_RATE * max(0, min(step / 200, 1, 1.5 * (1 - step / steps))))
+        error = run(*batch)
+        if step % (steps // 10 + 1) == 0:
+            print(f"step {step} of {steps}: loss {error:.4f}, {time.monotonic() - start:.0f} s", flush=True)
     return network.eval()
 
 
-def export(network: Network, path: Path) -> None:
-    sizes = {name: {2: f"{name}_rows", 3: f"{name}_columns"} for name in ("image", "stars")}
-    torch.onnx.export(
-        network.to(memory_format=torch.contiguous_format),
-        (torch.zeros(1, 3, 256, 256),),
-        path,
-        input_names=["image"],
-        output_names=["stars"],
-        dynamic_axes=sizes,
-        opset_version=11,
-        dynamo=False,
-        external_data=False,
-    )
+def fit_with_points(network: UNet, folder: Path, sets: Sets, steps: int) -> Sets:
+    """Train on the outlines, and then also on its own outlines of BRCA-M2C. Returns the sets with these."""
+    for share in (1 / 3, 2 / 3):
+        fit(network, sets, round(share * steps), uses=2)
+        images = sorted(folder.glob("brca-m2c/images/*.png"))
+        sets = sets | {"brca-m2c": [outline_points(network, image) for image in images]}
+    return sets
 
 
 if __name__ == "__main__":
@@ -173,8 +152,26 @@ if __name__ == "__main__":
     parser.add_argument("nuclei", type=Path, help="the folder that holds tnbc, nuinsseg and brca-m2c")
     parser.add_argument("out", type=Path)
     parser.add_argument("--leave-out", nargs="*", default=["06", "10"], help="TNBC patients")
+    parser.add_argument("--teacher-steps", type=int, default=7500, help="0 for none, as suits a CPU")
     parser.add_argument("--steps", type=int, default=20000)
+    parser.add_argument("--widths", type=int, nargs=4, default=[16, 32, 64, 96])
+    parser.add_argument("--teacher-out", type=Path, help="also save the wide network, to compare")
     arguments = parser.parse_args()
-    torch.set_num_threads(1)
-    cv2.setNumThreads(1)
-    export(train(arguments.nuclei, arguments.leave_out, arguments.steps), arguments.out)
+    torch.manual_seed(0)
+    torch.backends.cudnn.benchmark = True
+    cv2.setNumThreads(0)
+    labelled = {
+        "tnbc": examples.tnbc(arguments.nuclei / "tnbc", arguments.leave_out),
+        "nuinsseg": examples.nuinsseg(arguments.nuclei / "nuinsseg"),
+        "simulated": examples.simulated(),
+    }
+    small = UNet(arguments.widths)
+    if arguments.teacher_steps:
+        wide = UNet(TEACHER_WIDTHS)
+        labelled = fit_with_points(wide, arguments.nuclei, labelled, arguments.teacher_steps)
+        if arguments.teacher_out:
+            export(wide, arguments.teacher_out)
+        fit(small, labelled, arguments.steps, uses=4, teacher=wide)
+    else:
+        fit_with_points(small, arguments.nuclei, labelled, arguments.steps)
+    export(small, arguments.out)
