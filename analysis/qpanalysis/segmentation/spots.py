@@ -124,7 +124,7 @@ def _blob_diameter(tissue: Flags) -> float:
     image, shrink = shrunk(ndimage.binary_opening(tissue, np.ones((3, 3))).astype(np.float32), 2), 2
     # Cores that touch look like one large blob, but no disc of that size fits in them.
     widest = 4 * np.max(ndimage.distance_transform_edt(tissue[::2, ::2]))
-    scores = {}
+    scores: dict[float, float] = {}
     while min(image.shape) >= 8:
         for sigma in 2 * 2 ** (np.arange(0 if scores else -4, 4) / 4):
             if 2 * np.sqrt(2) * sigma * shrink > 1.6 * widest:
