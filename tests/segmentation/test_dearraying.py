@@ -45,9 +45,9 @@ def test_small_grids_of_spaced_or_touching_cores(columns, rows, radius):
     assert 2 * radius - 0.5 <= grid.diameter <= 2.7 * radius
 
 
-@pytest.mark.parametrize("positive_share", [None, 0.3])
-def test_a_few_large_cores_are_not_broken_up_by_their_nuclei(positive_share):
-    cores = [section(1.0, positive_share, 300, seed)[0].image for seed in range(3)]
+@pytest.mark.parametrize(("um", "positive_share"), [(1.0, None), (1.0, 0.3), (2.0, 0.3), (3.0, 0.3)])
+def test_a_few_large_cores_are_not_broken_up_by_their_nuclei(um, positive_share):
+    cores = [section(um, positive_share, 300, seed)[0].image for seed in range(3)]
     pitch = len(cores[0]) + 40
     pixels = glass(3 * pitch + 40, noise=1)
     for row, column in np.ndindex(3, 3):
@@ -57,8 +57,8 @@ def test_a_few_large_cores_are_not_broken_up_by_their_nuclei(positive_share):
     assert grid.present.tolist() == [[True] * 3] * 3
     assert not grid.doubts
     middles = 20 + pitch * (np.indices((3, 3)).T + 0.5)
-    np.testing.assert_allclose(grid.centres, middles, atol=15)
-    assert 290 < grid.diameter < 360
+    np.testing.assert_allclose(grid.centres, middles, atol=15 / um)
+    assert 290 < grid.diameter * um < 360
 
 
 def test_unscanned_black_and_the_coverslip_edge_are_not_cores():
@@ -107,4 +107,4 @@ def test_real_pale_arrays(data, name, shape):
     grid = find_cores(slide, estimate_background(slide))
     hits = np.sum(KDTree(grid.centres[grid.present]).query(truth)[0] < 0.4 * grid.diameter)
     assert grid.present.shape == shape
-    assert 2 * hits / (len(truth) + grid.present.sum()) > 0.95
+    assert 2 * hits / (len(truth) + grid.present.sum()) > 0.96

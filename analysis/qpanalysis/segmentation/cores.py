@@ -14,7 +14,7 @@ from qpanalysis.segmentation.spots import Spots, find_spots, rough_core_diameter
 from qpanalysis.segmentation.stains import mean_density
 
 MOST_CORES = 3000
-_LARGEST_CORE_PX = 100
+_LARGEST_CORE_PX = 60  # above this, resolved nuclei make a core seem smaller than it is
 _WHOLE_COVER = 0.55
 _LEAST_COVER_OUTSIDE = 0.45  # for a piece that would add a row or column
 _LEAST_COVER_IN_PLACE = 0.08
@@ -71,7 +71,7 @@ def _spots(source: PixelSource, background: Floats) -> tuple[Spots, float]:
     image, downsample = overview(source)
     density = mean_density(image, background)
     while (diameter := rough_core_diameter(density)) > _LARGEST_CORE_PX:
-        shrink = math.ceil(2 * diameter / _LARGEST_CORE_PX)
+        shrink = math.ceil(1.5 * diameter / _LARGEST_CORE_PX)
         density, downsample = shrunk(density, shrink), shrink * downsample
     return find_spots(density, diameter), downsample
 
