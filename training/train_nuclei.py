@@ -1,14 +1,12 @@
 """Train the nucleus network and save it as ONNX. See docs/nucleus-model.md.
 
 python training/train_nuclei.py DATA/nuclei OUT.onnx
-
-A wide network learns first. It outlines the nuclei that have only a point, and then teaches the small one.
 """
 
 import argparse
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
@@ -25,12 +23,11 @@ from unet import UNet, export, loss
 from qpanalysis.segmentation.stars import directions
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-BATCH = 32 if DEVICE.type == "cuda" else 8
+WIDTHS = [16, 32, 64, 96]
+BATCH = 8
 LEARNING_RATE = 3e-3  # held for a third of the steps, then lowered to nothing
 SHARES = {"tnbc": 0.5, "nuinsseg": 0.12, "simulated": 0.03, "brca-m2c": 0.35}
-TEACHER_WIDTHS = [64, 128, 160, 160]
-TEACHER_SHARE = 0.6  # of the small network's loss; the labels give the rest
-POOL = 500  # recent batches that are kept; a GPU learns faster than the processors make patches
+POOL = 500  # recent batches, one of which is shown again after each new one, since patches are slow to make
 Sets = dict[str, list[Example]]
 
 
@@ -75,76 +72,46 @@ class Batches(data.Dataset):
         return [torch.from_numpy(np.stack(part)).half() for part in zip(*patches, strict=True)]
 
 
-def batches(sets: Sets, steps: int, uses: int) -> Iterator[list[Tensor]]:
-    """One for each step. Each is used about `uses` times, far apart."""
+def batches(sets: Sets, steps: int) -> Iterator[list[Tensor]]:
     source, random, pool = Batches(sets), np.random.default_rng(steps), []
-    source[0]  # compiles the targets once for all workers
-    seeds = random.integers(2**62, size=-(-steps // uses)).tolist()
-    workers = (os.cpu_count() or 1) - 2 if DEVICE.type == "cuda" else 0
-    for batch in data.DataLoader(source, None, sampler=seeds, num_workers=max(workers, 0)):
+    seeds = random.integers(2**62, size=-(-steps // 2)).tolist()
+    workers = (os.cpu_count() or 1) - 1 if DEVICE.type == "cuda" else 0
+    for batch in data.DataLoader(source, None, sampler=seeds, num_workers=workers):
         pool = [*pool[1 - POOL :], [part.to(DEVICE) for part in batch]]
         yield pool[-1]
-        yield from (pool[n] for n in random.integers(len(pool), size=uses - 1))
+        yield pool[random.integers(len(pool))]
 
 
-def replayed(step: Callable[..., Tensor], batch: list[Tensor]) -> Callable[..., Tensor]:
-    """`step` as a CUDA graph, since launching so small a network's kernels takes longer than running them."""
-    inputs, graph, stream = [part.clone() for part in batch], torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(3):
-            step(*inputs)
-    torch.cuda.synchronize()
-    with torch.cuda.graph(graph, stream=stream):
-        result = step(*inputs)
-
-    def replay(*batch: Tensor) -> Tensor:
-        for place, part in zip(inputs, batch, strict=True):
-            place.copy_(part)
-        graph.replay()
-        return result
-
-    return replay
-
-
-def fit(network: UNet, sets: Sets, steps: int, uses: int, teacher: UNet | None = None) -> UNet:
-    network.to(DEVICE).train()
-    rate = torch.zeros((), device=DEVICE)
-    optimiser = torch.optim.AdamW(
-        network.parameters(), rate, weight_decay=0.05, fused=True, capturable=rate.is_cuda
-    )
-
-    def learn(*batch: Tensor) -> Tensor:
+def fit(network: UNet, sets: Sets, steps: int) -> None:
+    network.train()
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
+    start = time.monotonic()
+    for step, batch in enumerate(batches(sets, steps)):
+        optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(step / 200, 1, 1.5 * (1 - step / steps))
         images, *targets = (part.float() for part in batch)
-        guess = network.guess(images)
-        error = loss(*guess, *targets)
-        if teacher:
-            with torch.no_grad():
-                logit, rays = teacher.guess(images)
-            error = torch.lerp(error, loss(*guess, logit.sigmoid(), rays.relu()), TEACHER_SHARE)
+        error = loss(*network.guess(images), *targets)
         optimiser.zero_grad()
         error.backward()
         optimiser.step()
-        return error.detach()
-
-    start, run = time.monotonic(), learn
-    for step, batch in enumerate(batches(sets, steps, uses)):
-        if step == 0 and rate.is_cuda:
-            run = replayed(learn, batch)
-        rate.fill_(LEARNING_RATE * max(0, min(step / 200, 1, 1.5 * (1 - step / steps))))
-        error = run(*batch)
-        if step % (steps // 10 + 1) == 0:
+        if step % 200 == 0:
             print(f"step {step} of {steps}: loss {error:.4f}, {time.monotonic() - start:.0f} s", flush=True)
-    return network.eval()
+    network.eval()
 
 
-def fit_with_points(network: UNet, folder: Path, sets: Sets, steps: int) -> Sets:
-    """Train on the outlines, and then also on its own outlines of BRCA-M2C. Returns the sets with these."""
-    for share in (1 / 3, 2 / 3):
-        fit(network, sets, round(share * steps), uses=2)
-        images = sorted(folder.glob("brca-m2c/images/*.png"))
-        sets = sets | {"brca-m2c": [outline_points(network, image) for image in images]}
-    return sets
+def train(folder: Path, left_out: list[str], steps: int) -> UNet:
+    """On the outlined sets, and then also on the network's own outlines of BRCA-M2C."""
+    torch.manual_seed(0)
+    sets = {
+        "tnbc": examples.tnbc(folder / "tnbc", left_out),
+        "nuinsseg": examples.nuinsseg(folder / "nuinsseg"),
+        "simulated": examples.simulated(),
+    }
+    network = UNet(WIDTHS).to(DEVICE)
+    fit(network, sets, steps // 3)
+    images = sorted(folder.glob("brca-m2c/images/*.png"))
+    sets["brca-m2c"] = [outline_points(network, image) for image in images]
+    fit(network, sets, steps - steps // 3)
+    return network
 
 
 if __name__ == "__main__":
@@ -152,26 +119,7 @@ if __name__ == "__main__":
     parser.add_argument("nuclei", type=Path, help="the folder that holds tnbc, nuinsseg and brca-m2c")
     parser.add_argument("out", type=Path)
     parser.add_argument("--leave-out", nargs="*", default=["06", "10"], help="TNBC patients")
-    parser.add_argument("--teacher-steps", type=int, default=7500, help="0 for none, as suits a CPU")
-    parser.add_argument("--steps", type=int, default=20000)
-    parser.add_argument("--widths", type=int, nargs=4, default=[16, 32, 64, 96])
-    parser.add_argument("--teacher-out", type=Path, help="also save the wide network, to compare")
+    parser.add_argument("--steps", type=int, default=6000)
     arguments = parser.parse_args()
-    torch.manual_seed(0)
-    torch.backends.cudnn.benchmark = True
     cv2.setNumThreads(0)
-    labelled = {
-        "tnbc": examples.tnbc(arguments.nuclei / "tnbc", arguments.leave_out),
-        "nuinsseg": examples.nuinsseg(arguments.nuclei / "nuinsseg"),
-        "simulated": examples.simulated(),
-    }
-    small = UNet(arguments.widths)
-    if arguments.teacher_steps:
-        wide = UNet(TEACHER_WIDTHS)
-        labelled = fit_with_points(wide, arguments.nuclei, labelled, arguments.teacher_steps)
-        if arguments.teacher_out:
-            export(wide, arguments.teacher_out)
-        fit(small, labelled, arguments.steps, uses=4, teacher=wide)
-    else:
-        fit_with_points(small, arguments.nuclei, labelled, arguments.steps)
-    export(small, arguments.out)
+    export(train(arguments.nuclei, arguments.leave_out, arguments.steps), arguments.out)

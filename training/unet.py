@@ -62,15 +62,11 @@ class UNet(nn.Module):
 
     def guess(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         """The probability's logit and the rays, laid out as `patches.patch` gives them."""
-        with torch.autocast("cuda", torch.bfloat16, enabled=patches.is_cuda, cache_enabled=False):
-            features = self.features(patches.permute(0, 3, 1, 2))
-        features = features.float()
+        features = self.features(patches.permute(0, 3, 1, 2))
         return self.probability(features)[:, 0], _RAY_UNIT_PX * self.rays(features).permute(0, 2, 3, 1)
 
 
-def loss(
-    logit: Tensor, guess: Tensor, probability: Tensor, rays: Tensor, known: Tensor | None = None
-) -> Tensor:
+def loss(logit: Tensor, guess: Tensor, probability: Tensor, rays: Tensor, known: Tensor) -> Tensor:
     size = rays.mean(-1) + 1
     # Errors count in proportion to the nucleus, and small nuclei nearly as much as large ones.
     weight = (probability > 0.2) * probability**2 / size
