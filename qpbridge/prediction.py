@@ -25,8 +25,8 @@ from qpbridge.pipeline.run import measure
 from qpbridge.pipeline.summary import has_failures, summary
 from qpbridge.pipeline.write_back import apply_changes, write_changes
 from qpbridge.qupath.results import file_digest
-from qpbridge.study import guesses
 from qpbridge.study.clinical import Clinical
+from qpbridge.study.headings import heading, patient_column, patient_heading
 from qpbridge.study.settings import ClinicalSettings, ModelSettings
 from qpbridge.study.values import is_among, known, spelling
 from qpbridge.tables import TABLE_SUFFIXES, parse_numbers, read_table, write_csv
@@ -102,17 +102,15 @@ def predict(
 
 def _from_table(saved: SavedModel, rows: Rows, patient: str | None, tables: Sequence[Path]) -> Predicted:
     identity = rows.table.filter(IDENTITY[:1]).assign(row=rows.table.index)
-    trained = {role: guesses.heading(rows.table, re.escape(name)) for role, name in saved.id_columns.items()}
-    if patient := patient or trained.get("patient") or guesses.patient_heading(rows.table.columns):
+    trained = {role: heading(rows.table, re.escape(name)) for role, name in saved.id_columns.items()}
+    if patient := patient or trained.get("patient") or patient_heading(rows.table.columns):
         identity["patient"] = rows.ids(patient)
     elif tables:
         raise InputError("To join --clinical, name the table's column of patients with --patient.")
-    ours = set(IDENTITY) <= set(rows.table) and "specimen" in rows.table
+    ours = rows.are_our_features and "specimen" in rows.table
     if specimen := "specimen" if ours else trained.get("specimen"):
         identity["specimen"] = rows.ids(specimen)
-    clinical = Clinical(
-        [ClinicalSettings(file=t, patient=guesses.patient_column(read_table(t))) for t in tables]
-    )
+    clinical = Clinical([ClinicalSettings(file=t, patient=patient_column(read_table(t))) for t in tables])
     predicted = _predicted(saved, _dataset(saved, identity, rows, clinical, identity.get("patient")))
     counted = [f"Rows with the same {patient} count as one patient."] if patient else []
     return replace(predicted, notes=[*counted, *predicted.notes])

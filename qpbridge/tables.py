@@ -7,11 +7,13 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import charset_normalizer
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import python_calamine
 
 from qpbridge.errors import InputError, listing, suggestion
@@ -43,7 +45,7 @@ def read_text(path: Path) -> str:
 def read_grid(path: Path, sheet: str | None = None) -> pd.DataFrame:
     """Every cell as trimmed text, '' where blank. The index is the row's number in a spreadsheet."""
     grid = _workbook_grid(path, sheet) if path.suffix.lower() in _WORKBOOKS else _text_grid(path)
-    grid = grid.fillna("").astype("str").apply(lambda cells: cells.str.strip())
+    grid = _each_cell(grid, lambda cells: cells.fillna("").str.strip())
     return grid.set_axis(grid.index + 1)
 
 
@@ -66,7 +68,7 @@ def read_table(path: Path, sheet: str | None = None) -> pd.DataFrame:
         raise InputError(f"{path} has more than one column named {listing(repeated)}. Rename them.")
     if len(grid) > 1 and re.fullmatch("(grand )?totals?:?", grid.iloc[-1, 0], re.IGNORECASE):
         grid = grid.iloc[:-1]
-    table = grid.loc[heading + 1 :].set_axis(names, axis=1).apply(_values)
+    table = _each_cell(grid.loc[heading + 1 :].set_axis(names, axis=1), _values)
     table.attrs["path"] = path
     return table
 
@@ -78,9 +80,9 @@ def clean(text: str) -> str:
 
 def column(table: pd.DataFrame, name: str) -> pd.Series:
     """The column of this name, in any case."""
-    alike = [heading for heading in table.columns if heading.casefold() == clean(name).casefold()]
-    if name in table.columns or len(alike) == 1:
-        return table[name if name in table.columns else alike[0]]
+    alike = [name] if name in table else table.columns[table.columns.str.casefold() == clean(name).casefold()]
+    if len(alike) == 1:
+        return table[alike[0]]
     raise InputError(
         f"{table.attrs.get('path', 'The table')} has no column '{name}'. {suggestion(name, table)}"
     )
@@ -112,6 +114,16 @@ def numbers(texts: pd.Series) -> pd.Series:
     return values
 
 
+def plain_numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """The columns that `numbers` could find no fault with, as floats, all at once."""
+    cells = _stacked(table)
+    values = parse_numbers(cells.mask(cells.str.contains(",", regex=False)))
+    is_plain = (values.notna() == cells.notna()).to_numpy().reshape(table.shape[::-1]).all(axis=1)
+    return pd.DataFrame(
+        values.to_numpy().reshape(table.shape[::-1])[is_plain].T, table.index, table.columns[is_plain]
+    )
+
+
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """UTF-8 that Excel recognises. Text that it would run as a formula gets a leading apostrophe."""
     safe = (
@@ -128,6 +140,17 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     safe.to_csv(
         path, header=headings, index=False, encoding="utf-8" if plain else "utf-8-sig", lineterminator="\n"
     )
+
+
+def _each_cell(table: pd.DataFrame, change: Callable[[pd.Series], pd.Series]) -> pd.DataFrame:
+    """In one call, since a table may have thousands of columns."""
+    cells, rows = change(_stacked(table)).array, len(table)
+    return pd.DataFrame({name: cells[n * rows : (n + 1) * rows] for n, name in enumerate(table)}, table.index)
+
+
+def _stacked(table: pd.DataFrame) -> pd.Series:
+    columns = [pa.array(cells, pa.large_string()) for _, cells in table.items()]
+    return pd.Series(pa.chunked_array(columns, pa.large_string()).combine_chunks(), dtype="str")
 
 
 def _inert(cells: pd.Series) -> pd.Series:

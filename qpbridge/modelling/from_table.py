@@ -7,9 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from qpanalysis import models
-from qpanalysis.features import BUILT_IN_SETS
 from qpbridge.errors import InputError, listing
-from qpbridge.modelling.dataset import Dataset, family_of
+from qpbridge.modelling.dataset import Dataset
 from qpbridge.modelling.files import write_validation
 from qpbridge.modelling.rows import Rows
 from qpbridge.modelling.validation import Validation, head_counts, validate
@@ -17,11 +16,10 @@ from qpbridge.outputs import IDENTITY, Outputs
 from qpbridge.pipeline.runner import scratch_runner
 from qpbridge.qupath.results import file_digest
 from qpbridge.report.page import write_report
-from qpbridge.study.guesses import heading
+from qpbridge.study.headings import heading
 from qpbridge.study.outcome import derive_outcome
 from qpbridge.study.settings import ModelSettings, OutcomeSettings
 from qpbridge.study.values import holds_numbers, known, levels
-from qpbridge.tables import numbers
 
 _BATCH = r"(tma|block|tma[ _.]?block|batch|scanner|hospital|cent(er|re)|cohort)([ _.]?(id|name|no|number))?"
 _LABEL = r"column \d+|unnamed.*|index|row|([^.]*[ _])?id"
@@ -66,7 +64,8 @@ def model_table(
     design = pd.DataFrame({name: levels(rows.column(name)) for name in settings.design_columns})
     data = Dataset(measured, identity, predictors, design)
     data.check(outcome, settings)
-    _check_copies(data, outcome.positive, settings)
+    from_images = [name for name in measured if "." in name and rows.are_our_features]
+    _check_copies(data, outcome.positive, [*settings.allow_predictors, *from_images])
     with scratch_runner(workers) as runner:
         validation = validate(data, outcome, settings, runner)
     record = {"settings": settings.model_dump(), "inputs": {path.name: file_digest(path)}, "notes": notes}
@@ -88,14 +87,14 @@ def _inputs(
         raise InputError(
             f"'{both[0]}' is the target, the patient or a batch, so it cannot be a feature. Take it out."
         )
-    if not names and set(IDENTITY) <= set(rows.table):  # our own features.csv
+    if not names and rows.are_our_features:
         barred += [*IDENTITY, "specimen", "outcome"]
     features, predictors, passed_over = {}, {name: rows.typed(name) for name in baseline}, []
     for name in dict.fromkeys(names or rows.table):
         if name in taken or name in barred or name in baseline:
             continue
-        values = known(rows.table[name])
-        found = numbers(values) if holds_numbers(values) else None
+        is_numeric = name in rows.plain or holds_numbers(known(rows.table[name]))
+        found = rows.column(name, numeric=True) if is_numeric else None
         if found is not None and (names or not _numbers_the_rows(name, found)):
             features[name] = found
         elif not names:
@@ -105,7 +104,7 @@ def _inputs(
                 f"To compare models, name '{name}' and the other clinical columns with --baseline."
             )
         else:
-            predictors[name] = levels(values)
+            predictors[name] = rows.typed(name)
     if not (features or predictors):
         raise InputError(f"{rows.table.attrs['path']} has no numeric column to use as a feature. Add some.")
     return pd.DataFrame(features, rows.table.index), pd.DataFrame(predictors, rows.table.index), passed_over
@@ -124,7 +123,7 @@ def _usual_batches(rows: Rows, patients: pd.Series, taken: Sequence[str]) -> lis
     return [name for name in names if 2 <= rows.table[name].nunique() <= patients.nunique() / 2]
 
 
-def _check_copies(data: Dataset, positive: str, settings: ModelSettings) -> None:
+def _check_copies(data: Dataset, positive: str, allowed: Sequence[str]) -> None:
     """A column with one value a patient may be clinical, and so the outcome under another name."""
     by_owner = data.features.groupby(
         [data.rows[name] for name in ("patient", "specimen") if name in data.rows]
@@ -134,6 +133,5 @@ def _check_copies(data: Dataset, positive: str, settings: ModelSettings) -> None
     # Among many measurements of few patients, some separate the classes by chance.
     if 200 * suspects.shape[1] > math.comb(sum(counts), min(counts)):
         suspects = suspects.loc[:, suspects.nunique() <= 2]
-    ours = [name for name in suspects if family_of(name).partition("_")[0] in BUILT_IN_SETS]
     is_positive = data.rows["outcome"] == positive
-    models.check_predictors(suspects, is_positive, data.rows["patient"], [*settings.allow_predictors, *ours])
+    models.check_predictors(suspects, is_positive, data.rows["patient"], allowed)

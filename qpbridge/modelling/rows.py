@@ -1,5 +1,6 @@
 """A table that a command was given, read as the clinical tables of a study are."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import Self
 import pandas as pd
 
 from qpbridge.errors import InputError, suggestion
+from qpbridge.outputs import IDENTITY
 from qpbridge.study.values import is_among, known, typed
-from qpbridge.tables import clean, column, numbers, read_table
+from qpbridge.tables import clean, column, numbers, plain_numbers, read_table
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,17 @@ class Rows:
         note = [] if kept.all() else [f"{(~kept).sum()} rows are left out because {why_not}."]
         return type(self)(self.table[kept], [*self.notes, *note])
 
+    @functools.cached_property
+    def are_our_features(self) -> bool:
+        return set(IDENTITY) <= set(self.table)
+
+    @functools.cached_property
+    def plain(self) -> pd.DataFrame:
+        return plain_numbers(self.table).rename_axis("row")
+
     def column(self, name: str, *, numeric: bool = False, blanking: Iterable[str] = ()) -> pd.Series:
+        if numeric and not blanking and name in self.plain:
+            return self.plain[name]
         values = column(self.table, name).rename_axis("row")
         values = values.mask(is_among(values, blanking))
         return numbers(known(values)) if numeric else values

@@ -12,7 +12,7 @@ from qpbridge.outputs import Outputs, write_json
 from qpbridge.qupath.results import file_digest
 from qpbridge.report.page import write_report
 from qpbridge.study.clinical import Clinical
-from qpbridge.study.guesses import patient_heading
+from qpbridge.study.headings import patient_heading
 from qpbridge.study.settings import SurvivalSettings
 from qpbridge.study.values import known
 from qpbridge.tables import write_csv

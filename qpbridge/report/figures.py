@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
@@ -13,10 +13,12 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from qpanalysis.models import calibration_curve, mean_roc
-from qpanalysis.registration import SectionGroups
 from qpanalysis.statistics import Survival
 from qpbridge.modelling.validation import Validation
 from qpbridge.modelling.verdict import auc_text
+
+if TYPE_CHECKING:  # `model` has no need of numba
+    from qpanalysis.registration import SectionGroups
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#777777"  # distinct for colour-blind readers
 _STYLE: Any = {
@@ -104,7 +106,7 @@ def survival_figure(survival: Survival) -> Markup:
         return svg(axes)
 
 
-def groups_figure(found: SectionGroups) -> Markup:
+def groups_figure(found: "SectionGroups") -> Markup:
     with drawing(4.6, 3.4) as axes:
         for group in found.groups:
             places = found.embedding.loc[group]

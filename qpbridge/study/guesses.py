@@ -1,19 +1,17 @@
 """What `init` can tell from names and pixels. Each guess goes into a file for the user to review."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-
-import pandas as pd
 
 from qpanalysis import segmentation
 from qpanalysis.errors import AnalysisError
 from qpbridge.errors import InputError
 from qpbridge.qupath.qpdata import read_qpdata
+from qpbridge.study.headings import heading, patient_heading
 from qpbridge.study.images import HE, Image, recorded_pixel_size, stain_name
 
-PATIENT = r"(patient|case|subject|participant|pt)([ _.]?(id|identifier|barcode|no|number))?"
 _STAIN = re.compile(
     r"(?<![a-z\d])(h[&+_-]?e|ki-?67|mib-?1|p\d\d|c[kd]\d+[ab]?|her-?2(neu)?|gata-?3|cyclin-?d1|pd-?l?1|foxp3)(?![a-z\d])",
     re.IGNORECASE,
@@ -84,20 +82,6 @@ def core_diameter_px(image: Image) -> float | None:
 def compartment(marker: str) -> str:
     """Where a well-known marker's DAB lies."""
     return next((name for name, known in _COMPARTMENTS.items() if heading([marker], known)), "nucleus")
-
-
-def heading(headings: Iterable[str], pattern: str) -> str | None:
-    return next((name for name in headings if re.fullmatch(pattern, name, re.IGNORECASE)), None)
-
-
-def patient_heading(headings: Collection[str]) -> str | None:
-    """A bare `ID` may just number the rows, so it comes last."""
-    return heading(headings, PATIENT) or heading(headings, "id")
-
-
-def patient_column(table: pd.DataFrame) -> str:
-    distinct = [name for name in table if table[name].dropna().is_unique]
-    return patient_heading(table.columns) or next(iter(distinct), str(table.columns[0]))
 
 
 def _stain_of_pixels(image: Image) -> str:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from qpbridge.errors import InputError, listing
 from qpbridge.study import guesses
+from qpbridge.study.headings import PATIENT, heading, patient_column, patient_heading
 from qpbridge.study.images import Image, find_images, recorded_pixel_size
 from qpbridge.study.settings import FilterSettings, OutcomeSettings, SurvivalSettings
 from qpbridge.tables import TABLE_SUFFIXES, column, read_grid, read_table, write_csv
@@ -42,7 +43,7 @@ def init_study(
             f"{listing(existing)} would be overwritten. Delete or move that first, or give another --out."
         )
     tables = {path: read_table(path, sheet) for path in clinical}
-    id_columns = {path: guesses.patient_column(table) for path, table in tables.items()}
+    id_columns = {path: patient_column(table) for path, table in tables.items()}
     values: dict[str, Any] = {
         "clinical": id_columns,
         "columns": [name for table in tables.values() for name in table],
@@ -109,10 +110,10 @@ def _tma(
 def _map(path: Path, blocks: list[str]) -> dict[str, object]:
     settings: dict[str, object] = {"file": path}
     for _, cells in read_grid(path).head(10).iterrows():
-        core, patient = guesses.heading(cells, _CORE), guesses.patient_heading([*cells])
+        core, patient = heading(cells, _CORE), patient_heading([*cells])
         if core and patient:
             settings |= {"core_column": core, "patient_column": patient}
-            if block := guesses.heading(cells, "block|tma|array"):
+            if block := heading(cells, "block|tma|array"):
                 return settings | {"block_column": block}
     named = sorted((block for block in blocks if block.casefold() in path.stem.casefold()), key=len)
     if len(blocks) > 1 and not named:
@@ -127,14 +128,13 @@ def _is_cell_table(path: Path) -> bool:
 
 
 def _cell_table(headings: pd.Index) -> dict[str, Any]:
-    patient = guesses.heading(headings, guesses.PATIENT)
+    patient = heading(headings, PATIENT)
     return {
-        "region": guesses.heading(headings, r"(region|image|field|core|roi|sample)([ _.]?(id|name))?")
-        or patient,
+        "region": heading(headings, r"(region|image|field|core|roi|sample)([ _.]?(id|name))?") or patient,
         "patient": patient,
-        "x": guesses.heading(headings, r"(.*[ _.])?x([ _.].*)?"),
-        "y": guesses.heading(headings, r"(.*[ _.])?y([ _.].*)?"),
-        "classification": guesses.heading(headings, r"class(ification)?|phenotype|cell[ _.]?type"),
+        "x": heading(headings, r"(.*[ _.])?x([ _.].*)?"),
+        "y": heading(headings, r"(.*[ _.])?y([ _.].*)?"),
+        "classification": heading(headings, r"class(ification)?|phenotype|cell[ _.]?type"),
     }
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from qpbridge.errors import InputError
-from qpbridge.tables import column, numbers, read_table, write_csv
+from qpbridge.tables import column, numbers, plain_numbers, read_table, write_csv
 
 CLEAN = "Patient,Site,Size µm\n007,Zürich,1.5\n8,Köln,\n"
 SAVED = {
@@ -35,6 +35,13 @@ def assert_clean(table):
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, way):
     (tmp_path / "t.csv").write_bytes(SAVED[way])
     assert_clean(read_table(tmp_path / "t.csv"))
+
+
+def test_plain_numbers_leaves_every_doubtful_column_to_numbers(tmp_path):
+    (tmp_path / "t.csv").write_text("a;b;c;d\n1;1,234;x;-2e3\n;2;3;0.5\n")
+    found = plain_numbers(read_table(tmp_path / "t.csv"))
+    assert list(found) == ["a", "d"]
+    np.testing.assert_array_equal(found, [[1, -2000], [np.nan, 0.5]])
 
 
 def test_gzip_and_workbooks(tmp_path):
