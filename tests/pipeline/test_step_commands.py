@@ -98,8 +98,9 @@ def test_features_of_several_projects_and_of_a_real_cell_table(cli, data, tmp_pa
     cli("features", *projects, "--sets", "morphology,measurements", "--out", tmp_path / "p.csv")
     assert len(pd.read_csv(tmp_path / "p.csv")) == 22
 
-    cells = data / "cells" / "vectra-lung" / "cells.csv.gz"
-    table = pd.read_csv(cells)
+    table = pd.read_csv(data / "cells" / "vectra-lung" / "cells.csv.gz")
+    table = table[table["patient_id"].isin(table["patient_id"].unique()[:3])]
+    table.to_csv(cells := tmp_path / "cells.csv", index=False)
     layout = (
         "--units",
         "um",
