@@ -72,7 +72,6 @@ def simulate_study(
         filters=[FilterSettings(column="Cycles", above=2)],
         survival=SurvivalSettings(time="Months", event="Status", unit="months"),
         characteristics=["Age", "Sex"],
-        simulated=True,
     )[0]
 
 

@@ -34,7 +34,6 @@ def init_study(
     characteristics: Sequence[str] = (),
     sheet: str | None = None,
     layout: dict[str, Any] | None = None,
-    simulated: bool = False,
 ) -> list[Path]:
     """Returns the files that it wrote. It overwrites none. `layout` holds what is known of a cell table."""
     image_table = out.with_name("images.csv" if out.stem == "study" else f"{out.stem}-images.csv")
@@ -51,12 +50,13 @@ def init_study(
     if outcome and tables:
         column(pd.DataFrame(columns=list(dict.fromkeys(values["columns"]))), outcome.column)
 
-    rows = None
+    rows, simulated = None, False
     if _is_cell_table(sources[0]):
         headings = read_table(sources[0]).columns
         values |= {"cell_table": _cell_table(headings) | (layout or {}), "cell_columns": list(headings)}
     else:
         images = find_images(sources)
+        simulated = any(image.entry and image.entry.metadata.get("Simulated") == "yes" for image in images)
         patients = sorted({p for path, table in tables.items() for p in table[id_columns[path]].dropna()})
         rows = pd.DataFrame([guesses.describe(image, patients) for image in images])
         values |= _tma(images, list(rows["block"].unique()), maps, pixel_size_um)
