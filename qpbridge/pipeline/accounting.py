@@ -83,7 +83,7 @@ def section_table(state: State) -> pd.DataFrame:
 
 def flows(state: State) -> list[Flow]:
     regions = region_table(state)
-    names = {"cores": "Places in the arrays", "annotations": "Annotations", "images": "Images"}
+    names = {"cores": "Places in the arrays", "annotations": "Annotations", "images": "Whole images"}
     found = [Flow(names[state.region_kind], len(regions), _by_reason(regions["reason"]))]
     if state.study.clinical:
         reasons, clinical = state.patients.excluded, state.patients.clinical
