@@ -119,7 +119,7 @@ if __name__ == "__main__":
     parser.add_argument("nuclei", type=Path, help="the folder that holds tnbc, nuinsseg and brca-m2c")
     parser.add_argument("out", type=Path)
     parser.add_argument("--leave-out", nargs="*", default=["06", "10"], help="TNBC patients")
-    parser.add_argument("--steps", type=int, default=6000)
+    parser.add_argument("--steps", type=int, default=15000)
     arguments = parser.parse_args()
     cv2.setNumThreads(0)
     export(train(arguments.nuclei, arguments.leave_out, arguments.steps), arguments.out)
