@@ -1,6 +1,6 @@
 """What a model is given: features, whose they are, and the columns that the design of the study names."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -72,13 +72,12 @@ def family_of(column: str) -> str:
     return family if dot else "other"
 
 
-def chosen_columns(inputs: Collection[str], settings: ModelSettings) -> list[str]:
-    """The inputs of the main model: those of the named families or strategy, else all."""
-    present = list(dict.fromkeys(map(family_of, inputs)))
+def chosen_families(present: Sequence[str], settings: ModelSettings) -> Sequence[str]:
+    """Those of the main model: the named families or strategy, else all."""
     wanted = models.STRATEGIES[settings.strategy][0] if settings.strategy else settings.families or present
     if absent := [name for name in wanted if name not in present]:
         raise InputError(
             f"The model needs the features of {listing(absent)}, and there are none. "
             f"{suggestion(absent[0], present)}"
         )
-    return [name for name in inputs if family_of(name) in wanted]
+    return wanted

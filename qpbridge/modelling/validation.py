@@ -13,7 +13,7 @@ import pandas as pd
 from qpanalysis import models
 from qpanalysis.arrays import Floats
 from qpanalysis.models import Cohort, Plan
-from qpbridge.modelling.dataset import Dataset, chosen_columns, family_of, plan_of
+from qpbridge.modelling.dataset import Dataset, chosen_families, family_of, plan_of
 from qpbridge.modelling.predictions import prediction_table
 from qpbridge.modelling.saved import SavedModel
 from qpbridge.pipeline.cache import Cache, Table
@@ -60,7 +60,8 @@ def validate(
     data.check(outcome, settings)
     plan, levels = plan_of(settings), models.predictor_levels(data.predictors)
     everything = data.inputs(levels)
-    inputs = everything[chosen_columns(everything, settings)]
+    wanted = chosen_families([*dict.fromkeys(map(family_of, everything))], settings)
+    inputs = everything[[name for name in everything if family_of(name) in wanted]]
     cohort = data.cohort(inputs, outcome, settings)
     if (fits := models.count_fits(cohort, plan, settings.permutations)) > _MANY_FITS:
         logging.getLogger(__name__).info(
@@ -98,8 +99,7 @@ def validate(
 
 def score_saved(saved: SavedModel, data: Dataset) -> dict[str, Any]:
     """The metrics of a fitted model, on patients that it has never seen."""
-    if len(data.rows):
-        data = data.take(saved.predict(data)["probability"].notna())
+    data = data.take(saved.predict(data)["probability"].notna())
     data.cohort(data.rows[[]], saved.outcome)  # enough patients?
     scores = models.validate_external(saved.model, data.cohort(saved.inputs(data), saved.outcome))
     return head_counts(data) | models.summarise(scores)

@@ -31,12 +31,8 @@ def register(
     settings: RegistrationSettings | None = None,
 ) -> Alignment:
     """All files are written whatever the verdict, which scores.json holds."""
-    outputs, settings, sections, inputs = (
-        Outputs(out, "register", [fixed, moving, *filter(None, [points])]),
-        settings or RegistrationSettings(),
-        [],
-        {},
-    )
+    outputs = Outputs(out, "register", [fixed, moving, *filter(None, [points])])
+    settings, sections, inputs = settings or RegistrationSettings(), [], {}
     table = read_table(points) if points else pd.DataFrame(columns=["x", "y"], dtype="str")
     given = pd.concat([numbers(column(table, axis)) for axis in "xy"], axis=1)
     for role, path, size in (

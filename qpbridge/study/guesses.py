@@ -44,7 +44,7 @@ def describe(image: Image, patients: Sequence[str]) -> dict[str, object]:
         "use": "yes",
         "cohort": metadata.get(heading(metadata, "cohort") or ""),
         "block": metadata.get(heading(metadata, "block|tma") or "") or block or image.name,
-        "stain": stain_name(stain),
+        "stain": stain,
         # A short number in a file's name is as likely to be something else.
         "patient": metadata.get(patient_heading(metadata) or "")
         or (

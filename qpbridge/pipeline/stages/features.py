@@ -12,6 +12,7 @@ import pandas as pd
 from qpanalysis.errors import AnalysisError
 from qpanalysis.features import Settings, find_feature_set
 from qpbridge.errors import InputError, listing, suggestion
+from qpbridge.modelling.dataset import family_of
 from qpbridge.objects.micrometres import in_um
 from qpbridge.objects.ownership import claim
 from qpbridge.objects.table import object_table
@@ -100,7 +101,7 @@ def compute_features(state: State) -> State:
             "Export the cells with the annotation in which they were detected."
         )
     order = {family: place for place, family in enumerate(families(state))}
-    return replace(state, features=features[sorted(features, key=lambda c: order[c.partition(".")[0]])])
+    return replace(state, features=features[sorted(features, key=lambda c: order[family_of(c)])])
 
 
 def families(state: State) -> list[str]:

@@ -7,7 +7,7 @@ import pandas as pd
 from qpanalysis.errors import AnalysisError
 from qpanalysis.models import CLINICAL, predictor_levels
 from qpbridge.errors import InputError, listing
-from qpbridge.modelling.dataset import Dataset, chosen_columns
+from qpbridge.modelling.dataset import Dataset, chosen_families
 from qpbridge.modelling.validation import validate
 from qpbridge.pipeline.accounting import identities, join_notes, region_table
 from qpbridge.pipeline.stages.features import families
@@ -25,7 +25,7 @@ def check_cohort(state: State) -> State:
     if outcome := state.patients.outcome:
         _datasets(state, outcome)
         expected = [*families(state), *([CLINICAL] if state.study.model.predictors else [])]
-        chosen_columns([f"{family}.any" for family in expected], state.study.model)
+        chosen_families(expected, state.study.model)
     return state
 
 

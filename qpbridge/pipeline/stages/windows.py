@@ -59,8 +59,9 @@ def narrow_windows(state: State) -> State:
 
 def check_bands(state: State) -> State:
     """A region ends at its own outline, so a band about that outline would lose its outer part."""
-    settings, annotations = state.study.regions, Annotations(state)
+    settings = state.study.regions
     if state.region_kind == "annotations" and any(end > 0 for _, end in settings.bands_um.values()):
+        annotations = Annotations(state)
         edges = {
             i for image in state.images for i in annotations.of(image.name, settings.include)["object_id"]
         }
