@@ -155,6 +155,21 @@ def test_cell_types_are_learned_from_points_and_scored_on_held_out_patients(bloc
     assert not any("default classifier" in note for note in state.notes)
 
 
+def test_a_marker_is_learned_from_positive_and_negative_points(block):
+    usual, marks = block.run(), []
+    for found in (s for s in usual.usable if s.image.stain == "Ki67"):
+        cells = found.cells.table.load().sort_values("Nucleus: DAB OD mean")
+        points = cells["nucleus"].centroid.to_numpy()
+        marks += [
+            ("Negative", shapely.multipoints(points[:60:6])),
+            ("Positive", shapely.multipoints(points[-4:])),
+        ]
+    block.annotate("Ki67", *marks)
+    learned, column = block.run("[markers.Ki67]\nlearn = true\nthreshold = 9"), "ihc.positive_fraction.Ki67"
+    assert learned.review.cell_accuracy["Ki67"].balanced_accuracy > 0.9
+    pd.testing.assert_series_equal(learned.features[column], usual.features[column], atol=0.05)
+
+
 def test_a_higher_threshold_finds_fewer_positive_cells(block):
     usual = block.run()
     strict = block.run("[markers.Ki67]\nthreshold = 5")

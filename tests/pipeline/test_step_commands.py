@@ -6,9 +6,11 @@ import pytest
 from PIL import Image
 
 from qpanalysis.registration import Rigid
+from qpanalysis.segmentation import guess_stain_kind
 from qpanalysis.simulation import Biology, SimulatedCore, simulate_array
 from qpbridge.objects.geojson import read_geojson
 from qpbridge.objects.table import positions
+from qpbridge.slides import Slide
 
 
 def picture(path, pixels):
@@ -73,6 +75,11 @@ def test_register_fails_on_two_different_cores(cli, tmp_path):
     images = [picture(tmp_path / f"{seed}.png", core(seed).section(0, 1).image) for seed in (1, 2)]
     assert "FAILED" in cli("register", *images, "--out", tmp_path / "out", status=1)
     assert json.loads((tmp_path / "out" / "scores.json").read_text())["passed"] is False
+
+
+def test_the_stain_of_a_compressed_slide_is_told_from_its_colours(small_study):
+    kinds = {path.stem: guess_stain_kind(Slide(path)) for path in small_study.glob("slides/TMA1*")}
+    assert kinds == {"TMA1_HE": "he", "TMA1_Ki67": "hdab", "TMA1_P53": "hdab"}
 
 
 def test_features_of_a_study_are_the_studys_own(cli, study, tmp_path):

@@ -1,14 +1,17 @@
 """Whole runs with write-back, checked by what QuPath itself then finds in the project."""
 
+import uuid
+
 import pandas as pd
 import pytest
 import shapely
 
 import qpbridge
-from qpbridge.objects.table import positions
+from qpbridge.objects.table import object_table, positions
 from qpbridge.qupath.doctor import diagnose
 from qpbridge.qupath.project import read_project
 from qpbridge.qupath.reading import read_image_objects
+from qpbridge.qupath.results import Changes, data_digest, write_results
 from qpbridge.qupath.writing import apply_results
 
 pytestmark = pytest.mark.qupath
@@ -70,6 +73,27 @@ def test_the_users_corrections_are_kept_and_used(cli, study):
     assert change.abs().max() < 1e-9
     classes = qpbridge.read_objects(project, images=["TMA1_HE.tif"]).set_index("object_id")["classification"]
     assert (classes[corrected["object_id"].array] == "Immune").all()
+
+
+def test_an_annotation_on_the_he_reaches_the_marker_slides_and_feeds_no_feature(cli, study, tmp_path):
+    project, features = study.parent / "project", study.parent / "results" / "features.csv"
+    cli("run", study)
+    before, he = features.read_bytes(), read_project(project)[0]
+    core = qpbridge.read_objects(project, images=[he.name]).query("name == 'B-2'")["outline"].iloc[0]
+    drawn = {"object_id": str(uuid.uuid4()), "object_type": "annotation", "classification": "Tumor"}
+    disc = core.centroid.buffer(100)
+    write_results(
+        tmp_path / "drawn", [Changes(he, data_digest(he), object_table(drawn | {"outline": [disc]}))]
+    )
+    apply_results(project, tmp_path / "drawn")
+    for _ in range(2):
+        cli("run", study)
+        carried = qpbridge.read_objects(project, images=["TMA1_Ki67.tif"]).query(
+            "object_type == 'annotation'"
+        )
+        assert carried[["classification", "core"]].to_numpy().tolist() == [["Tumor", "B-2"]]
+        assert carried.area.iloc[0] == pytest.approx(disc.area, rel=0.2)
+        assert features.read_bytes() == before
 
 
 def test_a_grid_from_dearray_loads_as_a_real_tma_grid(cli, study, tmp_path):

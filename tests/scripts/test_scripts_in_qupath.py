@@ -29,6 +29,7 @@ from qpbridge.qupath.script_menu import install_scripts
 
 pytestmark = pytest.mark.qupath
 
+GERMAN = "Locale.setDefault(Locale.GERMANY); String.format('%.1f', 0.5d)"  # for the rest of a launch
 DEARRAY = Step("dearray", {"core_diameter_mm": 0.2})
 HE, HDAB = Step("estimate_stains", {"kind": "he"}), Step("estimate_stains", {"kind": "hdab"})
 TISSUE, WATERSHED = Step("find_tissue"), Step("watershed")
@@ -102,7 +103,6 @@ def disc(tma, label, radius):
 @pytest.fixture(scope="module")
 def outcomes(made, groovy):
     folder, he, dab = made.folder, made.he.path, made.dab.path
-    german = groovy("Locale.setDefault(Locale.GERMANY); String.format('%.1f', 0.5d)")
     by_hand = groovy("""
         def cores = getTMACoreList()
         cores[0].setROI(cores[0].ROI.translate(7, 0))
@@ -150,7 +150,7 @@ def outcomes(made, groovy):
     again = [DEARRAY, HE, TISSUE, Step("watershed", {"cell_expansion_um": 2})]
     saved = {"classifier": "Gewebe ü"}
     jobs = {
-        "locale": Job(made.glass, [german]),
+        "locale": Job(made.glass, [groovy(GERMAN)]),
         "imported": Job(made.glass, [groovy("qupath.lib.gui.scripting.QPEx.methods*.name.join(' ')")]),
         "whole": Job(he, [dearray(rows=3, columns=4), from_file, HE, TISSUE, WATERSHED, export], 1),
         "again": Job(he, [DEARRAY, HE, TISSUE, WATERSHED, by_hand, *again], 1),
@@ -392,7 +392,7 @@ def trained(made, groovy):
     damaged.write_bytes(b"\xac\xed\x00\x05t\x00")
     steps = [DEARRAY, HE, WATERSHED, groovy(marks(made.he)), Step("train_classifier", {"name": "Zellen ü"})]
     before = contents(project.parent)
-    outcomes = run_on_project(project, steps, made.folder / "Kopie ö")
+    outcomes = run_on_project(project, [groovy(GERMAN), *steps], made.folder / "Kopie ö")
     assert contents(project.parent) == before
     return outcomes, read_project(made.folder / "Kopie ö")
 
@@ -407,14 +407,15 @@ def test_a_project_run_has_a_status_for_each_image(trained):
 
 
 @pytest.fixture(scope="module")
-def classified(trained):
+def classified(trained, groovy):
     image = trained[1][0]
     cells = read_qpdata(image).query("object_type != 'annotation'")
     apply, train = (Step(name, {"name": "Zellen ü"}) for name in ("apply_classifier", "train_classifier"))
     before = contents(image.project.parent)
     jobs = [Job(image, [apply], objects=given) for given in (cells, cells.drop(columns="Nucleus: Area"))]
     relearn = [apply, Step("train_classifier", {"name": "other"})]
-    outcomes = run_jobs([*jobs, Job(image, [train]), Job(image, relearn, objects=cells)])
+    jobs += [Job(image, [train]), Job(image, relearn, objects=cells)]
+    _, *outcomes = run_jobs([Job(image, [groovy(GERMAN)]), *jobs])
     assert contents(image.project.parent) == before
     return cells, outcomes
 
