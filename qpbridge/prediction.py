@@ -27,7 +27,8 @@ from qpbridge.pipeline.write_back import apply_changes, write_changes
 from qpbridge.qupath.results import file_digest
 from qpbridge.study.clinical import Clinical
 from qpbridge.study.headings import heading, patient_column, patient_heading
-from qpbridge.study.settings import ClinicalSettings, ModelSettings
+from qpbridge.study.model_settings import ModelSettings
+from qpbridge.study.settings import ClinicalSettings
 from qpbridge.study.values import is_among, known, spelling
 from qpbridge.tables import TABLE_SUFFIXES, parse_numbers, read_table, write_csv
 

@@ -9,8 +9,8 @@ import pandas as pd
 from qpanalysis import models
 from qpanalysis.models import Cohort, Plan
 from qpbridge.errors import InputError, listing, suggestion
+from qpbridge.study.model_settings import ModelSettings
 from qpbridge.study.outcome import Outcome
-from qpbridge.study.settings import ModelSettings
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,9 @@ from qpbridge.pipeline.runner import scratch_runner
 from qpbridge.qupath.results import file_digest
 from qpbridge.report.page import write_report
 from qpbridge.study.headings import heading
+from qpbridge.study.model_settings import ModelSettings
 from qpbridge.study.outcome import derive_outcome
-from qpbridge.study.settings import ModelSettings, OutcomeSettings
+from qpbridge.study.settings import OutcomeSettings
 from qpbridge.study.values import holds_numbers, known, levels
 
 _BATCH = r"(tma|block|tma[ _.]?block|batch|scanner|hospital|cent(er|re)|cohort)([ _.]?(id|name|no|number))?"

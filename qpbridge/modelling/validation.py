@@ -18,8 +18,8 @@ from qpbridge.modelling.predictions import prediction_table
 from qpbridge.modelling.saved import SavedModel
 from qpbridge.pipeline.cache import Cache, Table
 from qpbridge.pipeline.runner import Failure, Runner
+from qpbridge.study.model_settings import ModelSettings
 from qpbridge.study.outcome import Outcome
-from qpbridge.study.settings import ModelSettings
 
 MAIN = "this model"
 _PERMUTATIONS_A_TASK = 5

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from qpbridge.errors import InputError, suggestion
 from qpbridge.pipeline.stages.carrying import carry_annotations
 from qpbridge.pipeline.stages.cells import find_cells
-from qpbridge.pipeline.stages.classes import classify_cells
+from qpbridge.pipeline.stages.classes import check_markers, classify_cells
 from qpbridge.pipeline.stages.features import compute_features
-from qpbridge.pipeline.stages.model import fit_model
+from qpbridge.pipeline.stages.model import check_cohort, fit_model
 from qpbridge.pipeline.stages.quality import judge_quality, measure_quality
+from qpbridge.pipeline.stages.regions import find_regions
 from qpbridge.pipeline.stages.registration import register_sections
 from qpbridge.pipeline.stages.review import check_segmentation, draw_arrays, draw_galleries
-from qpbridge.pipeline.stages.statistics import analyse_survival, describe_patients
-from qpbridge.pipeline.stages.windows import find_tissue, narrow_windows
+from qpbridge.pipeline.stages.statistics import analyse_survival, check_statistics, describe_patients
+from qpbridge.pipeline.stages.windows import check_bands, check_classes, find_tissue, narrow_windows
 from qpbridge.pipeline.state import Stage
 
 
@@ -21,6 +22,14 @@ class Preset:
     measuring: tuple[Stage, ...]  # from regions to features
     analysing: tuple[Stage, ...]  # from features to results
     feature_sets: tuple[str, ...]
+    surveying: tuple[Stage, ...] = (
+        check_markers,
+        check_classes,
+        find_regions,
+        check_bands,
+        check_cohort,
+        check_statistics,
+    )
 
 
 PRESETS = {

@@ -15,14 +15,9 @@ from qpbridge.pipeline.presets import preset_of
 from qpbridge.pipeline.recipe import store_recipe
 from qpbridge.pipeline.record import run_record
 from qpbridge.pipeline.runner import Runner, scratch_runner
-from qpbridge.pipeline.stages.classes import check_markers
 from qpbridge.pipeline.stages.features import chosen_sets
-from qpbridge.pipeline.stages.model import check_cohort
-from qpbridge.pipeline.stages.regions import find_regions
 from qpbridge.pipeline.stages.registration import named_groups
 from qpbridge.pipeline.stages.sources import read_sources
-from qpbridge.pipeline.stages.statistics import check_statistics
-from qpbridge.pipeline.stages.windows import check_bands, check_classes
 from qpbridge.pipeline.state import Settled, Stage, State
 from qpbridge.pipeline.write_back import apply_changes, write_changes
 from qpbridge.qupath.install import require_installation
@@ -79,9 +74,7 @@ def _survey(study: Study, runner: Runner, reader: Reader, trained: Settled | Non
     engine_of(state)
     state = read_sources(state, reader)
     named_groups(state)
-    state = _through(
-        [check_markers, check_classes, find_regions, check_bands, check_cohort, check_statistics], state
-    )
+    state = _through(preset_of(study.method).surveying, state)
     return state.noting(*join_notes(state))
 
 

@@ -1,41 +1,24 @@
 """Every setting of a study file. docs/study-file.md describes them."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
-    ValidationInfo,
     model_validator,
 )
 
 from qpbridge.objects.cell_table import CellTableLayout
+from qpbridge.study.cluster_settings import ClusterSettings
+from qpbridge.study.fields import File, Positive, Settings, Share, Texts, listed
+from qpbridge.study.model_settings import ModelSettings
 
 PIXEL_SIZES_UM = (0.05, 20.0)
 
 
-def _beside_study(path: Path, info: ValidationInfo) -> Path:
-    return Path(info.context or "", Path(str(path).replace("\\", "/")).expanduser())
-
-
-def _listed(value: object) -> object:
-    return value if isinstance(value, list) else [value]
-
-
-File = Annotated[Path, AfterValidator(_beside_study)]
-Texts = Annotated[list[str], BeforeValidator(_listed)]
-Positive = Annotated[float, Field(gt=0)]
-Share = Annotated[float, Field(ge=0, le=1)]
 Detector = Literal["stardist", "watershed"]
 Script = Literal["dearray", "estimate_stains", "find_tissue", "stardist", "watershed"]
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
 class MapSettings(Settings):
@@ -99,7 +82,7 @@ class CellSettings(Settings):
 
 class MarkerSettings(Settings):
     compartment: Literal["nucleus", "cytoplasm", "membrane", "cell"] = "nucleus"
-    threshold: Annotated[list[Positive], BeforeValidator(_listed)] = [0.2, 0.4, 0.6]
+    threshold: Annotated[list[Positive], BeforeValidator(listed)] = [0.2, 0.4, 0.6]
     detector: Detector | None = None
     classifier: str | None = None
     learn: bool = False
@@ -185,44 +168,6 @@ class OutcomeSettings(Settings):
         return self.threshold is not None or self.quantiles is not None
 
 
-class ModelSettings(Settings):
-    cohorts: Texts | None = None
-    external: Texts = []
-    families: Texts | None = None
-    strategy: Literal["I", "II", "III", "IV", "V"] | None = None
-    predictors: Texts = []
-    allow_predictors: Texts = []
-    compare: bool = True
-    selector: str = "mrmr"
-    classifier: Texts = ["svm_rbf"]
-    settings: dict[str, Annotated[list[float], BeforeValidator(_listed)]] = {}
-    feature_count: Annotated[list[Annotated[int, Field(ge=1)]], BeforeValidator(_listed)] | None = None
-    scheme: Literal["folds", "leave_one_out", "sites", "fixed"] = "folds"
-    site: str | None = None
-    assignment: str | None = None
-    batches: Texts = []
-    shuffle_within_batches: bool = True
-    folds: Annotated[int, Field(ge=2)] = 5
-    repeats: Annotated[int, Field(ge=1, le=1000)] = 10
-    permutations: Annotated[int, Field(ge=0, le=100_000)] = 199
-    split: Literal["patient", "row"] = "patient"
-    seed: Annotated[int, Field(ge=0)] = 0
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.scheme == "sites" and not self.site:
-            raise ValueError('the scheme "sites" needs `site`, the column that names them')
-        if (self.scheme == "fixed") != (self.assignment is not None):
-            raise ValueError('the scheme "fixed" and the column `assignment` go together')
-        if self.strategy and self.families:
-            raise ValueError("give `strategy` or `families`, not both")
-        return self
-
-    @property
-    def design_columns(self) -> list[str]:
-        return [*dict.fromkeys(filter(None, [*self.batches, self.site, self.assignment]))]
-
-
 class SurvivalSettings(Settings):
     time: str
     event: str
@@ -241,8 +186,8 @@ class Study(Settings):
     simulated: bool = False
     method: str = "mi2021"
     engine: Literal["builtin", "qupath"] = "builtin"
-    sources: Annotated[list[File], BeforeValidator(_listed), Field(min_length=1)]
-    slide_folders: Annotated[list[File], BeforeValidator(_listed)] = []
+    sources: Annotated[list[File], BeforeValidator(listed), Field(min_length=1)]
+    slide_folders: Annotated[list[File], BeforeValidator(listed)] = []
     image_table: File | None = None
     pixel_size_um: Annotated[float, Field(ge=PIXEL_SIZES_UM[0], le=PIXEL_SIZES_UM[1])] | None = None
     cell_table: CellTableLayout | None = None
@@ -256,12 +201,13 @@ class Study(Settings):
     quality: QualitySettings = QualitySettings()
     registration: RegistrationSettings = RegistrationSettings()
     features: FeatureSettings = FeatureSettings()
-    clinical: Annotated[list[ClinicalSettings], BeforeValidator(_listed)] = []
-    filter: Annotated[list[FilterSettings], BeforeValidator(_listed)] = []
+    clinical: Annotated[list[ClinicalSettings], BeforeValidator(listed)] = []
+    filter: Annotated[list[FilterSettings], BeforeValidator(listed)] = []
     outcome: OutcomeSettings | None = None
     model: ModelSettings = ModelSettings()
     survival: SurvivalSettings | None = None
     characteristics: Texts = []
+    cluster: ClusterSettings = ClusterSettings()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
