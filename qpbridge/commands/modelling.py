@@ -51,7 +51,7 @@ def model(
     from qpbridge.modelling.verdict import verdict
     from qpbridge.study.loading import validated
     from qpbridge.study.model_settings import ModelSettings
-from qpbridge.study.settings import OutcomeSettings
+    from qpbridge.study.settings import OutcomeSettings
 
     schemes = [
         name for name, on in (("sites", site), ("fixed", assignment), ("leave_one_out", leave_one_out)) if on
