@@ -39,7 +39,7 @@ def region_table(state: State) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=[*IDENTITY, "measured", "failed", "reason"])
     table = table.astype(dict.fromkeys([*IDENTITY, "reason"], "str")).set_axis(table["region"].array)
     cases, reasons, clinical = table["patient"], table["reason"], state.patients.clinical
-    if state.study.clinical:
+    if state.study.has_patients:
         reasons = reasons.mask(reasons.isna() & cases.isna(), "no patient")
         reasons = reasons.mask(reasons.isna() & ~cases.isin(clinical.cases), "not in the clinical table")
         reasons = reasons.fillna(cases.map(state.patients.excluded).astype("str"))
@@ -85,7 +85,7 @@ def flows(state: State) -> list[Flow]:
     regions = region_table(state)
     names = {"cores": "Places in the arrays", "annotations": "Annotations", "images": "Whole images"}
     found = [Flow(names[state.region_kind], len(regions), _by_reason(regions["reason"]))]
-    if state.study.clinical:
+    if state.study.has_patients:
         reasons, clinical = state.patients.excluded, state.patients.clinical
         for reason, having in (
             ("no region", regions),
@@ -100,7 +100,7 @@ def flows(state: State) -> list[Flow]:
 
 def join_notes(state: State) -> list[str]:
     """What fails to join, on both sides."""
-    if not state.study.clinical:
+    if not state.study.has_patients:
         return []
     on_slides, in_tables = (
         {s.patient for s in state.sections if s.patient},

@@ -26,8 +26,10 @@ class Clinical:
     Only the columns that a study names are ever taken from the tables.
     """
 
-    def __init__(self, sources: Sequence[ClinicalSettings]) -> None:
+    def __init__(self, sources: Sequence[ClinicalSettings], derived: Sequence[pd.DataFrame] = ()) -> None:
+        """Each `derived` table has a row for each `patient`."""
         self._tables = [_read_cases(source) for source in sources]
+        self._tables += [_Cases(t, t["patient"].set_axis(t["patient"]), False) for t in derived]
         self.of_specimens = any(cases.of_specimens for cases in self._tables)
         listed = [cases.patients for cases in self._tables if cases.of_specimens == self.of_specimens]
         self.patient_of = self._agreed(pd.concat([pd.Series(dtype="str"), *listed]), "the patient")

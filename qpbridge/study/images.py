@@ -13,12 +13,13 @@ from qpbridge import slides
 from qpbridge.errors import InputError, listing, suggestion
 from qpbridge.qupath.project import ProjectImage, find_project, read_project
 from qpbridge.slides import SlideFile
+from qpbridge.study.barcodes import FIELDS, identify
 from qpbridge.study.mounting import MOUNTINGS
 from qpbridge.study.settings import PIXEL_SIZES_UM, Study
 from qpbridge.tables import clean, column, numbers, read_table
 
 HE = "H&E"
-TABLE_COLUMNS = ("image", "use", "cohort", "block", "stain", "patient", "pixel_size_um", "mounted")
+TABLE_COLUMNS = ("image", "use", "cohort", "block", "stain", *FIELDS, "pixel_size_um", "mounted")
 _OBJECT_SUFFIXES = (".geojson", ".xml")
 _FOLDERS_IN_A_NAME = 4
 _ANSWERS = {
@@ -45,6 +46,8 @@ class Image:
     block: str = ""  # images of one block are serial sections
     stain: str = ""
     patient: str | None = None
+    site: str | None = None
+    sample: str | None = None  # its kind, such as `frozen`
     mounted: str | None = None
 
     @property
@@ -103,7 +106,9 @@ def describe_images(found: Sequence[Image], study: Study) -> tuple[list[Image], 
         if not row.get("use", True):
             unused.append(image.name)
             continue
-        described = {key: row[key] for key in ("cohort", "patient", "mounted") if key in row}
+        described = {key: row[key] for key in ("cohort", *FIELDS, "mounted") if key in row}
+        if not (study.cell_table or study.tma):
+            described = {**identify(image.name, study.slides.patient_pattern), **described}
         stain = stain_name(str(row.get("stain", image.stain)))
         image = replace(image, **described, block=str(row.get("block", image.name)), stain=stain)  # type: ignore[arg-type]
         stated = row.get("pixel_size_um", study.pixel_size_um)

@@ -23,7 +23,16 @@ def load_study(path: Path) -> Study:
             f"{path} is not valid TOML: {error}. Put text in straight quotes, write decimals with a point, "
             "and use / in paths."
         ) from error
+    for name, usual in tomllib.loads(method_text(str(content.get("method")))).items():
+        if isinstance(given := content.get(name, {}), dict):
+            content[name] = usual | given
     return validated(Study, content, str(path), path.resolve().parent)
+
+
+def method_text(method: str) -> str:
+    """The settings that a method changes, with the comments that `init` shows."""
+    files = {file.stem: file for file in Path(__file__).with_name("methods").glob("*.toml")}
+    return files[method].read_text("utf-8") if method in files else ""
 
 
 def validated(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from qpbridge.study.clinical import Clinical, filtered_out
+from qpbridge.study.mutations import count_mutations
 from qpbridge.study.outcome import Outcome, derive_outcome
 from qpbridge.study.settings import Study
 from qpbridge.study.values import is_among, known
@@ -21,7 +22,8 @@ class Patients:
 
 def read_patients(study: Study, held_out: Collection[str] = ()) -> Patients:
     """The cases that are `held_out` have no say in where quantiles cut the outcome."""
-    clinical = Clinical(study.clinical)
+    counts = [count_mutations(study.mutations, study.slides.patient_pattern)] if study.mutations else []
+    clinical = Clinical(study.clinical, counts)
     excluded = pd.Series(None, clinical.cases, "str")
     for rule in study.filter:
         excluded = excluded.fillna(filtered_out(clinical, rule))

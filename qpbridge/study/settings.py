@@ -6,6 +6,8 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    TypeAdapter,
+    ValidationInfo,
     model_validator,
 )
 
@@ -13,6 +15,15 @@ from qpbridge.objects.cell_table import CellTableLayout
 from qpbridge.study.cluster_settings import ClusterSettings
 from qpbridge.study.fields import File, Positive, Settings, Share, Texts, listed
 from qpbridge.study.model_settings import ModelSettings
+from qpbridge.study.slide_settings import (
+    BackboneSettings,
+    ExemplarSettings,
+    LymphocyteSettings,
+    MutationSettings,
+    RiskSettings,
+    SlideSettings,
+    TumourSettings,
+)
 
 PIXEL_SIZES_UM = (0.05, 20.0)
 
@@ -122,6 +133,13 @@ class FeatureSettings(Settings):
     sets: Texts | None = None
     write_cells: bool = True
 
+    @model_validator(mode="after")
+    def _weights_beside_study(self, info: ValidationInfo) -> Self:
+        for own in (self.model_extra or {}).values():
+            if isinstance(own, dict) and isinstance(own.get("weights"), str):
+                own["weights"] = TypeAdapter(File).validate_python(own["weights"], context=info.context)
+        return self
+
 
 class ClinicalSettings(Settings):
     file: File
@@ -208,10 +226,23 @@ class Study(Settings):
     survival: SurvivalSettings | None = None
     characteristics: Texts = []
     cluster: ClusterSettings = ClusterSettings()
+    mutations: MutationSettings | None = None
+    slides: SlideSettings = SlideSettings()
+    backbone: BackboneSettings = BackboneSettings()
+    tumour: TumourSettings = TumourSettings()
+    exemplars: ExemplarSettings = ExemplarSettings()
+    lymphocytes: LymphocyteSettings = LymphocyteSettings()
+    risk: RiskSettings = RiskSettings()
+    # These are checked by the parts of qpanalysis that they belong to, which are slow to import.
+    patches: dict[str, Any] = {}
+    maps: dict[str, Any] = {}
+    network: dict[str, Any] = {}
+    search: dict[str, Any] | None = None
+    training: dict[str, Any] = {}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.outcome or self.filter or self.survival or self.characteristics) and not self.clinical:
+        if (self.outcome or self.filter or self.survival or self.characteristics) and not self.has_patients:
             raise ValueError("an outcome, a filter, survival and characteristics need a [[clinical]] table")
         detectors = {
             self.cells.detector,
@@ -224,6 +255,10 @@ class Study(Settings):
                 'a classifier saved in QuPath, and settings for its scripts, need engine = "qupath"'
             )
         return self
+
+    @property
+    def has_patients(self) -> bool:
+        return bool(self.clinical or self.mutations)
 
     @property
     def saved_classifiers(self) -> list[str]:
