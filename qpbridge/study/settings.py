@@ -190,6 +190,7 @@ class SurvivalSettings(Settings):
     time: str
     event: str
     follow_up: str | None = None
+    start: str | None = None  # a column of dates; `time` and `follow_up` are then dates too
     events: Texts = []
     censored: Texts = []
     adjust: Texts = []
