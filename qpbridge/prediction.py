@@ -19,7 +19,7 @@ from qpbridge.outputs import IDENTITY, Outputs, write_json
 from qpbridge.pipeline.accounting import identities, region_table
 from qpbridge.pipeline.files import write_measurements
 from qpbridge.pipeline.implied import is_study_file, study_of
-from qpbridge.pipeline.recipe import follow_recipe
+from qpbridge.pipeline.recipe import follow_recipe, region_marks
 from qpbridge.pipeline.record import run_record
 from qpbridge.pipeline.run import measure
 from qpbridge.pipeline.summary import has_failures, summary
@@ -80,6 +80,8 @@ def predict(
         raise InputError(f"{file} was fitted on a table. Give a table of the same features, or a study file.")
 
     options = {"clinical": clinical, "maps": maps, "pixel_size_um": pixel_size_um, "sheet": sheet}
+    if not is_study_file(source):
+        options["method"] = str(saved.recipe.get("settings", {}).get("method", "mi2021"))
     with study_of([source], workers, **options) as (study, runner, path):
         study, settled = follow_recipe(study, saved.recipe, file) if saved.recipe else (study, None)
         state = measure(study.model_copy(update=_NOT_TRAINING), runner, settled)
@@ -87,7 +89,8 @@ def predict(
         # A patient with no clinical row still has a prediction, but one whom the study filters out has none.
         regions = regions[regions["case"].map(state.patients.excluded).isna()]
         data = _dataset(saved, identities(regions), state.features, state.patients.clinical, regions["case"])
-        predicted = _predicted(saved, data)
+        seen = pd.Series(region_marks(state), dtype="str").isin(saved.recipe.get("regions", ()))
+        predicted = _predicted(saved, data, seen.index[seen])
         if (trained_here := predicted.table["in_training"].any()) and write_back:
             raise InputError("These regions trained the model, and keep their out-of-fold results in QuPath.")
         state = replace(state, predictions=(saved.outcome, predicted.table))
@@ -161,9 +164,9 @@ def _as_trained(texts: pd.Series, levels: Sequence[str]) -> pd.Series:
     return spelling(texts).map(dict(zip(spelling(trained), trained, strict=True))).fillna(texts).astype("str")
 
 
-def _predicted(saved: SavedModel, data: Dataset) -> Predicted:
+def _predicted(saved: SavedModel, data: Dataset, trained_on: Sequence[str] = ()) -> Predicted:
     inputs, table = saved.inputs(data), saved.predict(data)
-    table["in_training"] = saved.was_trained_on(data)
+    table["in_training"] = saved.was_trained_on(data) | table.index.isin(trained_on)
     notes = [f"Predicted {saved.outcome.name} for {table['probability'].count()} of {len(table)} rows."]
     if len(outside := saved.model.outside_training(inputs)):
         counts = listing(
@@ -174,9 +177,7 @@ def _predicted(saved: SavedModel, data: Dataset) -> Predicted:
             f"where the model is untested: {counts}. See outside_training.csv."
         )
     if seen := table["in_training"].sum():
-        notes.append(
-            f"{seen} rows have the very values of training rows, so say nothing of how good the model is."
-        )
+        notes.append(f"{seen} rows are known from training, and so say nothing of how good the model is.")
     metrics = None
     if {"outcome", "patient"} <= set(table):
         unseen = ~table["patient"].isin(table.loc[table["in_training"], "patient"])

@@ -1,9 +1,10 @@
 """Operations on Shapely shapes that several steps share."""
 
+import contourpy
 import numpy as np
 import shapely
 
-from qpanalysis.arrays import Floats, Shapes
+from qpanalysis.arrays import Flags, Floats, Shapes
 
 ELLIPSE_VERTICES = 100  # as in QuPath's own polygons
 
@@ -19,6 +20,50 @@ def ellipses(bounds: Floats) -> Shapes:
 def centres(shapes: Shapes) -> Floats:
     """Centroids as rows of x, y; NaN for an empty shape."""
     return np.asarray(shapely.bounds(shapely.centroid(shapes))[:, :2])
+
+
+def contoured(field: Floats, level: float, corner: tuple[float, float], step: float) -> Shapes:
+    """Polygons of where the field is above the level. Its pixels are `step` wide, and start at `corner`.
+
+    They reach past the field's edge wherever it is above the level there.
+    """
+    padded = np.pad(field, 2, mode="edge")
+    y, x = ((np.arange(n) - 1.5) * step for n in padded.shape)
+    contours = contourpy.contour_generator(x + corner[0], y + corner[1], padded, fill_type="OuterOffset")
+    rings = (
+        np.split(np.asarray(points), np.asarray(offsets)[1:-1])
+        for points, offsets in zip(*contours.filled(level, np.inf), strict=True)
+    )
+    return np.array([shapely.Polygon(shell, holes) for shell, *holes in rings], object)
+
+
+def mask_outline(mask: Flags, corner: tuple[float, float], step: float) -> shapely.Geometry:
+    """A mask as one lightly simplified shape."""
+    if not mask.any():
+        return shapely.Polygon()
+    pieces = shapely.MultiPolygon([*contoured(mask.astype(np.float32), 0.5, corner, step)])
+    simple = shapely.simplify(pieces, 0.6 * step, preserve_topology=False)
+    return area_of(simple & shapely.box(*corner, *(np.array(mask.shape[::-1]) * step + corner)))
+
+
+def mask_of(
+    shape: shapely.Geometry, corner: tuple[float, float], step: float, size: tuple[int, int]
+) -> Flags:
+    """Which pixels of a picture of `size` rows and columns have their centre in the shape."""
+    near = shapely.clip_by_rect(shape, *corner, *(np.array(size[::-1]) * step + corner))
+    rings = shapely.get_rings(shapely.get_parts(near))
+    points, ring = shapely.get_coordinates(rings, return_index=True)
+    points = (points - corner) / step - 0.5
+    start, end = (points[part][ring[1:] == ring[:-1]] for part in (slice(-1), slice(1, None)))
+    # Each edge toggles the pixels to the right of where it crosses a row.
+    first, last = np.ceil(np.sort([start[:, 1], end[:, 1]], axis=0)).clip(0, size[0]).astype(int)
+    edge = np.repeat(np.arange(len(start)), last - first)
+    rows = np.arange(len(edge)) - np.cumsum(last - first)[edge] + last[edge]
+    run, rise = (end - start)[edge].T
+    columns = np.ceil(start[edge, 0] + (rows - start[edge, 1]) * run / rise).clip(0, size[1]).astype(int)
+    toggles = np.zeros((size[0], size[1] + 1), bool)
+    np.logical_xor.at(toggles, (rows, columns), True)
+    return np.logical_xor.accumulate(toggles, axis=1)[:, :-1]
 
 
 def area_of(shape: shapely.Geometry) -> shapely.Geometry:

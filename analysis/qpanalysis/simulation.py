@@ -97,7 +97,7 @@ class SimulatedCore:
             stains *= 1 + 5 * self.biology.grain * (self._draw(self._grain, pose, side)[..., None] - 0.5)
         nuclear = np.where(positive[:, None], [0.25, 0.7], np.outer(np.where(immune, 1.0, 0.65), [1, 0]))
         on_image = pose(centres) / pixel_size_um + side / 2
-        labels = _stamp(stains, on_image, radii / pixel_size_um, stretch, nuclear, generator)
+        labels = stamp_nuclei(stains, on_image, radii / pixel_size_um, stretch, nuclear, generator)
 
         stains *= 1 + 0.06 * generator.standard_normal(stains.shape[:2], np.float32)[..., None]
         vectors = STANDARD_VECTORS["he" if positive_share is None else "hdab"]
@@ -173,7 +173,7 @@ def simulate_array(seed: int, *, shortest_wave: float = 12.0, pitch_px: float = 
     return SimulatedArray(light.round().clip(0, 255).astype(np.uint8), centres, present)
 
 
-def _stamp(
+def stamp_nuclei(
     stains: Floats,
     centres: Floats,
     radii: Floats,

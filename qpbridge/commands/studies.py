@@ -15,10 +15,11 @@ def demo(
     method: Method = "mi2021",
     out: OutFolder = Path("qpbridge-demo"),
     engine: _Engine = "builtin",
+    effect: Annotated[bool, typer.Option(help="Whether to plant an effect for the method to find.")] = True,
     workers: Workers = None,
 ) -> None:
-    """Simulate a TMA study with a planted effect, and run it."""
-    from qpbridge.demo.study import simulate_study
+    """Simulate a study with a planted effect, and run it."""
+    from qpbridge.demo import simulate, study_name
     from qpbridge.pipeline.presets import preset_of
     from qpbridge.qupath.install import require_installation
     from qpbridge.study.loading import load_study
@@ -27,10 +28,11 @@ def demo(
     if engine == "qupath":
         require_installation()
     study = out / "study.toml"
-    if study.is_file() and (earlier := load_study(study)).simulated and earlier.engine == engine:
+    earlier = load_study(study) if study.is_file() else None
+    if earlier and (earlier.name, earlier.engine) == (study_name(method, effect), engine):
         print(f"{out} holds the simulated study already, so it is run as it stands.")
     else:
-        simulate_study(out, engine=engine, workers=workers)
+        simulate(method, out, engine=engine, workers=workers, effect=effect)
     run(study, None, workers, write_back=True)
 
 
@@ -47,6 +49,11 @@ def init(
     method: Method = "mi2021",
     engine: _Engine = "builtin",
     pixel_size: PixelSize = None,
+    patient_pattern: Annotated[
+        str | None,
+        typer.Option(metavar="REGEX", help="Finds the patient in an image's name, as ^(P[0-9]+)_."),
+    ] = None,
+    maf: Annotated[Path | None, typer.Option(metavar="F", help="A MAF file, for mutational burden.")] = None,
     out: Annotated[Path, typer.Option(metavar="F", help="The study file to write.")] = Path("study.toml"),
 ) -> None:
     """Look at the sources, and write a commented study file and an image table."""
@@ -64,6 +71,8 @@ def init(
         method=method,
         engine=engine,
         pixel_size_um=pixel_size,
+        patient_pattern=patient_pattern,
+        maf=maf,
         outcome=OutcomeSettings(column=outcome) if outcome else None,
     )
     print(f"Review {' and '.join(map(str, written))}, then run: qpbridge check {out}")

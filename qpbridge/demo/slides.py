@@ -1,6 +1,7 @@
-"""Simulated TMA slides, as pyramidal TIFF files."""
+"""Simulated slides, as pyramidal TIFF files."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ from PIL import Image
 from qpanalysis.arrays import Rgb
 from qpanalysis.registration import Rigid
 from qpanalysis.simulation import GLASS, Biology, SimulatedCore
+from qpbridge.pipeline.cache import Known
+from qpbridge.pipeline.runner import scratch_runner
 
 PIXEL_SIZE_UM = 0.5
 CORE_DIAMETER_UM = 250.0
@@ -34,7 +37,18 @@ def write_slide(path: Path, number: int, cores: Mapping[Place, tuple[Biology, in
     write_pyramid(path, slide)
 
 
-def write_pyramid(path: Path, pixels: Rgb) -> None:
+def write_all(jobs: Mapping[Path, partial[None]], workers: int | None) -> None:
+    with scratch_runner(workers) as runner:
+        tasks = {path: partial(_write, Known(job, path.name)) for path, job in jobs.items()}
+        runner.run_or_stop("Simulating slides", tasks)
+
+
+def _write(job: Known[partial[None]]) -> bool:
+    job.value()
+    return True
+
+
+def write_pyramid(path: Path, pixels: Rgb, pixel_size_um: float = PIXEL_SIZE_UM) -> None:
     with tifffile.TiffWriter(path) as file:
         for downsample in (1, 4, 16):
             file.write(
@@ -43,7 +57,7 @@ def write_pyramid(path: Path, pixels: Rgb) -> None:
                 compression="jpeg",
                 compressionargs={"level": 85},
                 subfiletype=int(downsample > 1),
-                resolution=(1e4 / PIXEL_SIZE_UM / downsample,) * 2,
+                resolution=(1e4 / pixel_size_um / downsample,) * 2,
                 resolutionunit="CENTIMETER",
                 description="Simulated by qpbridge",
                 metadata=None,

@@ -8,10 +8,7 @@ import numpy as np
 import pandas as pd
 
 from qpanalysis.simulation import Biology
-from qpbridge.demo.slides import Place, write_slide
-from qpbridge.errors import InputError
-from qpbridge.pipeline.cache import Known
-from qpbridge.pipeline.runner import scratch_runner
+from qpbridge.demo.slides import Place, write_all, write_slide
 from qpbridge.qupath.project import create_project
 from qpbridge.study.init import init_study
 from qpbridge.study.settings import FilterSettings, OutcomeSettings, SurvivalSettings
@@ -31,17 +28,16 @@ def simulate_study(
     effect: float = 1.2,
     seed: int = 0,
     workers: int | None = None,
+    name: str = "Simulated TMA study",
 ) -> Path:
     """Write slides, a QuPath project, maps, a clinical table and a study file, and return that file."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is not an empty folder. Give another --out.")
     generator = np.random.default_rng(seed)
     # An empty corner shows which way up a section lies.
     places = [(row, column) for row in range(shape[0]) for column in range(shape[1])][1:]
     per_block = len(places) // _CORES_A_PATIENT
     patients = _patients(blocks * per_block, effect, generator)
-    for name in ("slides", "maps"):
-        (folder / name).mkdir(parents=True)
+    for part in ("slides", "maps"):
+        (folder / part).mkdir(parents=True)
 
     tasks, metadata, maps = {}, [], []
     for number in range(blocks):
@@ -54,10 +50,9 @@ def simulate_study(
                 place: (*core, patients.loc[layout[place]].get(stain)) for place, core in cores.items()
             }
             path = folder / "slides" / f"{block}_{spelling}.tif"
-            tasks[path] = partial(_simulate, Known(partial(write_slide, path, section, stained), path.name))
+            tasks[path] = partial(write_slide, path, section, stained)
             metadata.append({"Block": block, "Stain": stain, "Simulated": "yes"})
-    with scratch_runner(workers) as runner:
-        runner.run_or_stop("Simulating slides", tasks)
+    write_all(tasks, workers)
 
     write_csv(
         patients[["Age", "Sex", "Cycles", "ypT", "Months", "Status"]].reset_index(), folder / "clinical.csv"
@@ -72,6 +67,7 @@ def simulate_study(
         filters=[FilterSettings(column="Cycles", above=2)],
         survival=SurvivalSettings(time="Months", event="Status", unit="months"),
         characteristics=["Age", "Sex"],
+        simulated=name,
     )[0]
 
 
@@ -112,8 +108,3 @@ def _write_map(path: Path, layout: dict[Place, str]) -> Path:
     grid = grid.rename(columns=lambda column: str(column + 1), index=lambda row: chr(ord("A") + row))
     write_csv(grid.rename_axis("Row").reset_index(), path)
     return path
-
-
-def _simulate(write: Known[partial[None]]) -> bool:
-    write.value()
-    return True

@@ -1,15 +1,16 @@
 """What a model is given: features, whose they are, and the columns that the design of the study names."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
+import numpy as np
 import pandas as pd
 
 from qpanalysis import models
 from qpanalysis.models import Cohort, Plan
 from qpbridge.errors import InputError, listing, suggestion
-from qpbridge.study.model_settings import ModelSettings
+from qpbridge.study.model_settings import ModelSettings, Variant
 from qpbridge.study.outcome import Outcome
 
 
@@ -21,6 +22,7 @@ class Dataset:
     rows: pd.DataFrame  # `patient`, `outcome`, any `specimen`, and columns to copy into the predictions
     predictors: pd.DataFrame  # clinical columns, as numbers or levels
     design: pd.DataFrame = field(default_factory=pd.DataFrame)  # batches, site and assignment, by name
+    by_fold: tuple[pd.DataFrame, ...] = ()  # features that networks learned, as they are in each outer fold
 
     @property
     def unit(self) -> str:
@@ -28,7 +30,9 @@ class Dataset:
         return "specimen" if "specimen" in self.rows else "patient"
 
     def take(self, chosen: pd.Series) -> Self:
-        return type(self)(*(table.reindex(self.rows.index[chosen]) for table in vars(self).values()))
+        index, tables = self.rows.index[chosen], (self.features, self.rows, self.predictors, self.design)
+        features, rows, predictors, design = (table.reindex(index) for table in tables)
+        return type(self)(features, rows, predictors, design, tuple(t.reindex(index) for t in self.by_fold))
 
     def inputs(self, levels: dict[str, list[str]]) -> pd.DataFrame:
         """The features, then the clinical predictors as numbers."""
@@ -48,13 +52,24 @@ class Dataset:
                 "roles": self.design[settings.assignment] if settings.assignment else None,
             }
         positive = self.rows["outcome"] == outcome.positive
-        return Cohort.of(
+        cohort = Cohort.of(
             inputs, positive, self.rows["patient"], specimens=self.rows.get("specimen"), **design
+        )
+        if not (settings and self.by_fold and len(inputs.columns)):
+            return cohort
+        others = inputs.drop(columns=self.by_fold[0].columns, errors="ignore")
+        return replace(
+            cohort, by_fold=np.array([others.join(own)[inputs.columns] for own in self.by_fold], float)
         )
 
     def check(self, outcome: Outcome, settings: ModelSettings) -> None:
         """Stop at what would stop a validation, or make it meaningless."""
-        plan_of(settings)
+        for variant in (
+            Variant(),
+            *settings.variants.values(),
+            *(Variant(classifier=[c]) for c in settings.curve_classifiers),
+        ):
+            plan_of(settings.varied(variant))
         self.cohort(self.rows[[]], outcome, settings)
         positive = self.rows["outcome"] == outcome.positive
         models.check_predictors(self.predictors, positive, self.rows["patient"], settings.allow_predictors)
@@ -63,6 +78,7 @@ class Dataset:
 def plan_of(settings: ModelSettings) -> Plan:
     count = models.STRATEGIES[settings.strategy][1] if settings.strategy else Plan.feature_count
     names = {"folds", "repeats", "split", "seed", "scheme", "selector", "classifier", "settings"}
+    names |= {"selector_settings", "cut_at_zero"}
     return Plan(settings.feature_count or count, **settings.model_dump(include=names))
 
 
@@ -72,12 +88,18 @@ def family_of(column: str) -> str:
     return family if dot else "other"
 
 
-def chosen_families(present: Sequence[str], settings: ModelSettings) -> Sequence[str]:
-    """Those of the main model: the named families or strategy, else all."""
-    wanted = models.STRATEGIES[settings.strategy][0] if settings.strategy else settings.families or present
-    if absent := [name for name in wanted if name not in present]:
+def chosen_columns(columns: Sequence[str], settings: ModelSettings) -> list[int]:
+    """The places of those in the named families or strategy, else all. Any start of a name is a family."""
+    wanted = models.STRATEGIES[settings.strategy][0] if settings.strategy else settings.families
+    members = {
+        name: [n for n, c in enumerate(columns) if family_of(c) == name or f"{c}.".startswith(f"{name}.")]
+        for name in wanted or ()
+    }
+    if absent := [name for name, found in members.items() if not found]:
         raise InputError(
             f"The model needs the features of {listing(absent)}, and there are none. "
-            f"{suggestion(absent[0], present)}"
+            f"{suggestion(absent[0], dict.fromkeys(map(family_of, columns)))}"
         )
-    return wanted
+    places = sorted({n for found in members.values() for n in found}) if wanted else range(len(columns))
+    # A combined model adds the clinical columns to the image's score, so that score must be without them.
+    return [n for n in places if not (settings.combine and family_of(columns[n]) == models.CLINICAL)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from qpbridge.modelling.validation import Validation
+from qpbridge.modelling.validation import HELD_OUT, Validation
 from qpbridge.outputs import write_json
 from qpbridge.tables import write_csv
 
@@ -22,6 +22,11 @@ def write_validation(validation: Validation, folder: Path, **origin: Any) -> Non
         write_csv(validation.external, folder / "external_predictions.csv")
     if len(validation.comparison):
         write_csv(_with_limits(validation.comparison), folder / "comparison.csv")
+    if len(tested := [t.assign(cohort=n) for n, t in validation.comparisons.items() if n != HELD_OUT]):
+        write_csv(_with_limits(pd.concat(tested)), folder / "external_comparison.csv")
+    for name, table in validation.tables.items():
+        if len(table):
+            write_csv(table, folder / f"{name}.csv")
     write_json({"format": 1, **validation.metrics}, folder / "metrics.json")
     replace(validation.saved, **origin).save(folder / "model")
 

@@ -10,8 +10,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
+from scipy import special
 
 from qpanalysis import models
+from qpanalysis.arrays import Floats
+from qpanalysis.models.combination import SCORE
 from qpbridge.errors import InputError, listing
 from qpbridge.modelling.dataset import Dataset, family_of
 from qpbridge.modelling.predictions import prediction_table
@@ -35,6 +38,7 @@ class SavedModel:
     rows_are_distinctive: bool = False  # if not, a hash also covers the patient's ID
     id_columns: dict[str, str] = field(default_factory=dict)  # a table's, for `patient` and `specimen`
     recipe: dict[str, Any] = field(default_factory=dict)  # how a study made the features
+    combination: dict[str, Any] = field(default_factory=dict)  # the clinical and the combined model
 
     @functools.cached_property
     def model(self) -> models.Model:
@@ -57,7 +61,19 @@ class SavedModel:
 
     def predict(self, data: Dataset) -> pd.DataFrame:
         probability = pd.Series(self.model.probability(self.inputs(data).to_numpy()), data.rows.index)
-        return prediction_table(data.rows, probability, self.outcome)
+        table = prediction_table(data.rows, probability, self.outcome)
+        for name, logits in self.combined_logits(data).items():
+            table[f"{name}_probability"] = pd.Series(special.expit(logits), table.index).where(
+                probability.notna()
+            )
+        return table
+
+    def combined_logits(self, data: Dataset) -> dict[str, Floats]:
+        """Empty without those models, or without the predictors that they need."""
+        if not self.combination or not set(self.combination["usual"]) - {SCORE} <= set(data.predictors):
+            return {}
+        combination = TypeAdapter(models.Combination).validate_python(self.combination)
+        return combination.logits(data.predictors, self.model.decide(self.inputs(data).to_numpy()))
 
     def remembering(self, training: Dataset) -> Self:
         """Measurements identify a row, but new patients may well share an age, a sex and a stage."""

@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,17 +13,21 @@ import pandas as pd
 from qpanalysis import models
 from qpanalysis.arrays import Floats
 from qpanalysis.models import Cohort, Plan
-from qpbridge.modelling.dataset import Dataset, chosen_families, family_of, plan_of
+from qpanalysis.models.ranking import RANKERS
+from qpanalysis.statistics.estimates import defined
+from qpbridge.modelling.combined import describe_combination, external_scores, with_delong
+from qpbridge.modelling.dataset import Dataset, chosen_columns, plan_of
 from qpbridge.modelling.predictions import prediction_table
+from qpbridge.modelling.rivals import MAIN, combines, fold_tasks, joined, known_table
 from qpbridge.modelling.saved import SavedModel
-from qpbridge.pipeline.cache import Cache, Table
-from qpbridge.pipeline.runner import Failure, Runner
+from qpbridge.pipeline.cache import Cache, Known, Table
+from qpbridge.pipeline.runner import Runner
 from qpbridge.study.model_settings import ModelSettings
 from qpbridge.study.outcome import Outcome
 
-MAIN = "this model"
+HELD_OUT = "held out"
 _PERMUTATIONS_A_TASK = 5
-_MANY_FITS = 50_000
+_FEW_FITS, _MANY_FITS = 1000, 50_000
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,20 @@ class Validation:
     metrics: dict[str, Any]
     predictions: pd.DataFrame  # indexed as the features are
     external: pd.DataFrame  # the same, for the external cohorts
-    scores: pd.DataFrame  # of every row in every repeat
+    rivals: dict[str, dict[str, pd.DataFrame]]  # every model's scores, by cohort and then by model
     chosen: pd.DataFrame  # `leading_features`, and whether each is in the `final` model
-    comparison: pd.DataFrame  # a row a rival model; empty if there is none
+    comparisons: dict[str, pd.DataFrame]  # a row a model, for each cohort that has several
     saved: SavedModel
+    tables: dict[str, pd.DataFrame]  # any others, by the name of their file
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """Of every row in every repeat."""
+        return self.rivals[HELD_OUT][MAIN]
+
+    @property
+    def comparison(self) -> pd.DataFrame:
+        return self.comparisons.get(HELD_OUT, pd.DataFrame())
 
     @property
     def outcome(self) -> Outcome:
@@ -45,9 +59,8 @@ class Validation:
 
 @dataclass(frozen=True)
 class _Fitted:
-    scores: Table
-    choices: Table
     model: dict[str, Any]
+    combination: dict[str, Any]
 
 
 def validate(
@@ -58,19 +71,27 @@ def validate(
     external: Mapping[str, Dataset] | None = None,
 ) -> Validation:
     data.check(outcome, settings)
-    plan, levels = plan_of(settings), models.predictor_levels(data.predictors)
+    plan, levels, external = plan_of(settings), models.predictor_levels(data.predictors), external or {}
     everything = data.inputs(levels)
-    wanted = chosen_families([*dict.fromkeys(map(family_of, everything))], settings)
-    inputs = everything[[name for name in everything if family_of(name) in wanted]]
+    inputs = everything.iloc[:, chosen_columns(list(everything), settings)]
     cohort = data.cohort(inputs, outcome, settings)
     if (fits := models.count_fits(cohort, plan, settings.permutations)) > _MANY_FITS:
         logging.getLogger(__name__).info(
             f"This fits about {fits:,} classifiers. Fewer permutations cost less."
         )
-    [fitted] = runner.run_or_stop("Cross-validating", {0: partial(_fit, runner.cache, cohort, plan)}).values()
-    scores, choices = fitted.scores.load(), fitted.choices.load()
-    model = models.Model.from_data(fitted.model)
+    combined = known_table(data.predictors) if combines(settings, data.predictors) else None
+    tasks: dict[int, partial[Any]] = {-1: partial(_fit, cohort, plan, combined)}
+    tasks |= fold_tasks(
+        runner.cache, data.cohort(everything, outcome, settings), list(everything), data.predictors, settings
+    )
+    quick = (
+        not (settings.compare or plan.selector in RANKERS) and models.count_fits(cohort, plan, 0) < _FEW_FITS
+    )
+    fitted, *folds = runner.run_or_stop("Cross-validating", tasks, here=quick).values()
+    scored = joined([part.scores for part in folds])
+    scores, choices = scored[MAIN], pd.concat([part.choices.load() for part in folds], ignore_index=True)
     saved = SavedModel(outcome, list(inputs), list(data.predictors), levels, fitted.model).remembering(data)
+    saved = replace(saved, combination=fitted.combination)
 
     metrics = {
         "outcome": outcome.name,
@@ -81,28 +102,45 @@ def validate(
         **models.summarise(scores, _permuted_aucs(cohort, plan, settings.permutations, runner)),
         "shuffled_within": list(data.batches(settings)) if settings.shuffle_within_batches else [],
         "selection_stability": models.selection_stability(choices, inputs.shape[1]),
-        "fitted": str(model.candidate),
+        "fitted": str(saved.model.candidate),
         "batches": _batch_effects(cohort, plan, data.batches(settings), runner),
-        "external": {name: score_saved(saved, other) for name, other in (external or {}).items()},
+        "external": {name: score_saved(saved, other) for name, other in external.items()},
     }
     chosen = models.leading_features(cohort, choices, list(inputs), inputs.shape[1])
-    chosen["final"] = chosen["feature"].isin(inputs.columns[model.columns])
+    chosen["final"] = chosen["feature"].isin(saved.used)
     # Each probability is the mean over the repeats, all of them out of fold.
-    probability = scores.groupby("row")["probability"].mean().reindex(range(len(inputs)))
-    predictions = prediction_table(data.rows, probability.set_axis(inputs.index), outcome)
-    tested = pd.concat([predictions[:0], *(saved.predict(other) for other in (external or {}).values())])
-    comparison = pd.DataFrame()
-    if settings.compare:
-        comparison = _compare(data.cohort(everything, outcome, settings), plan, everything, scores, runner)
-    return Validation(settings, data.unit, metrics, predictions, tested, scores, chosen, comparison, saved)
+    held_out = pd.DataFrame({name: own.groupby("row")["probability"].mean() for name, own in scored.items()})
+    held_out = held_out.reindex(range(len(inputs))).set_axis(inputs.index)
+    predictions = prediction_table(data.rows, held_out[MAIN], outcome)
+    tables = {"feature_curve": _curve_table(joined([part.curves for part in folds if part.curves]))}
+    if combined:
+        predictions = predictions.join(held_out[list(saved.combination["models"])].add_suffix("_probability"))
+        tables |= describe_combination(data, cohort, scores, saved, external, settings)
+    if settings.explore:
+        [explored] = runner.run_or_stop(
+            "Clustering rows", {0: partial(_explore, runner.cache, cohort)}
+        ).values()
+        tables |= {name: table.load() for name, table in explored.items()}
+    tested = pd.concat([predictions[:0], *(saved.predict(other) for other in external.values())])
+    rivals = {HELD_OUT: scored} | {name: external_scores(saved, other) for name, other in external.items()}
+    comparisons = {
+        name: _compared(own, delong=bool(combined)) for name, own in rivals.items() if len(own) > 1
+    }
+    return Validation(
+        settings, data.unit, metrics, predictions, tested, rivals, chosen, comparisons, saved, tables
+    )
 
 
 def score_saved(saved: SavedModel, data: Dataset) -> dict[str, Any]:
     """The metrics of a fitted model, on patients that it has never seen."""
-    data = data.take(saved.predict(data)["probability"].notna())
-    data.cohort(data.rows[[]], saved.outcome)  # enough patients?
-    scores = models.validate_external(saved.model, data.cohort(saved.inputs(data), saved.outcome))
-    return head_counts(data) | models.summarise(scores)
+    scores = external_scores(saved, data)
+    metrics = head_counts(data.take(saved.predict(data)["probability"].notna())) | models.summarise(
+        scores[MAIN]
+    )
+    for name in list(scores)[1:]:
+        p = models.pooled_delong(scores[name], scores[models.CLINICAL])
+        metrics[f"{name}_model"] = models.summarise(scores[name]) | {"delong_p": defined(p)}
+    return metrics
 
 
 def head_counts(data: Dataset) -> dict[str, Any]:
@@ -133,20 +171,29 @@ def _batch_effects(cohort: Cohort, plan: Plan, batches: pd.DataFrame, runner: Ru
     return runner.run_or_stop("Holding out batches", tasks)
 
 
-def _compare(
-    cohort: Cohort, plan: Plan, inputs: pd.DataFrame, scores: pd.DataFrame, runner: Runner
-) -> pd.DataFrame:
-    rivals = models.rivals([family_of(name) for name in inputs], plan)
-    tasks = {name: partial(_rival_scores, runner.cache, cohort, rival) for name, rival in rivals.items()}
-    found = runner.run("Comparing families", tasks if len(tasks) > 1 else {})
-    # A family in which nothing varies gives no model.
-    scored = {name: table.load() for name, table in found.items() if not isinstance(table, Failure)}
-    return models.compare_models({MAIN: scores} | scored) if scored else pd.DataFrame()
+def _compared(scores: Mapping[str, pd.DataFrame], *, delong: bool) -> pd.DataFrame:
+    comparison = models.compare_models(scores)
+    return with_delong(comparison, scores) if delong else comparison
 
 
-def _fit(cache: Cache, cohort: Cohort, plan: Plan) -> _Fitted:
-    scores, choices = models.cross_validate(cohort, plan)
-    return _Fitted(cache.put(scores), cache.put(choices), models.fit_model(cohort, plan).to_data())
+def _curve_table(curves: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    rows = []
+    for name, scores in curves.items():
+        for count, own in scores.groupby("count"):
+            units = models.by_unit(own)
+            rows.append(
+                (name, count, ((units["decision"] > 0) == units["positive"]).mean(), models.overall_auc(own))
+            )
+    return pd.DataFrame(rows, columns=["classifier", "count", "accuracy", "auc"])
+
+
+def _fit(cohort: Cohort, plan: Plan, predictors: Known[pd.DataFrame] | None) -> _Fitted:
+    combination = asdict(models.fit_combination(cohort, plan, predictors.value)) if predictors else {}
+    return _Fitted(models.fit_model(cohort, plan).to_data(), combination)
+
+
+def _explore(cache: Cache, cohort: Cohort) -> dict[str, Table]:
+    return dict(zip(("components", "k_means"), map(cache.put, models.explore(cohort)), strict=True))
 
 
 def _permute(cohort: Cohort, plan: Plan, numbers: list[int]) -> list[float]:
@@ -155,7 +202,3 @@ def _permute(cohort: Cohort, plan: Plan, numbers: list[int]) -> list[float]:
 
 def _batch_effect(cohort: Cohort, plan: Plan, labels: list[str | None]) -> dict[str, Any]:
     return models.batch_effect(cohort, plan, pd.Series(labels, dtype="str"))
-
-
-def _rival_scores(cache: Cache, cohort: Cohort, rival: models.Rival) -> Table:
-    return cache.put(rival.scores(cohort))

@@ -3,9 +3,11 @@
 from typing import Any
 
 from qpanalysis.models import CLINICAL
+from qpanalysis.models.combination import COMBINED
 from qpanalysis.statistics import Survival
 from qpbridge.errors import listing
-from qpbridge.modelling.validation import MAIN, Validation
+from qpbridge.modelling.rivals import MAIN
+from qpbridge.modelling.validation import Validation
 
 _SCHEMES = {
     "folds": "out of fold",
@@ -28,7 +30,8 @@ def verdict(validation: Validation) -> list[str]:
         f"always naming the larger class gives {metrics['majority_accuracy']:.0%}.",
     ]
     if (p := metrics["permutation_p"]) is None:
-        sentences.append("It was not tested against chance.")
+        above = "lies above" if metrics["auc_ci"][0] > 0.5 else "does not lie above"
+        sentences.append(f"It was not tested against chance. Its interval {above} 0.5.")
     else:
         finding = "is" if p <= _SIGNIFICANT else "is not shown to be"
         within = f" of the same {listing(metrics['shuffled_within'])}" if metrics["shuffled_within"] else ""
@@ -42,6 +45,12 @@ def verdict(validation: Validation) -> list[str]:
         sentences.append(
             f"It {'is' if better else 'is not shown to be'} better than the clinical baseline, whose AUC is "
             f"{baseline['auc']:.2f} (p = {ours['difference_p']:.2g})."
+        )
+    for cohort, compared in validation.comparisons.items() if validation.saved.combination else ():
+        both = compared.set_index("model").loc[COMBINED]
+        sentences.append(
+            f"Adding the image's score to the clinical model gives {auc_text(both)} in the {cohort} patients: "
+            f"{both['difference']:+.2f}, p = {both['difference_p']:.2g}."
         )
     sentences += [
         f"Outcomes differ by {name} (p = {effect['p']:.2g}), which alone gives an AUC of "
@@ -71,10 +80,10 @@ def auc_text(metrics: dict[str, Any]) -> str:
     return f"AUC {metrics['auc']:.2f} (95% interval {low:.2f} to {high:.2f})"
 
 
-def survival_verdict(survival: Survival) -> list[str]:
+def survival_verdict(survival: Survival, subject: str = "") -> list[str]:
     summary = survival.summary
     tested = "" if summary["logrank_p"] is None else f"; log-rank p = {summary['logrank_p']:.2g}"
-    sentences = [f"Survival: {summary['patients']} patients, {summary['events']} events{tested}."]
+    sentences = [f"Survival{subject}: {summary['patients']} patients, {summary['events']} events{tested}."]
     if len(summary["groups"]) == 1 and (only := summary["groups"][0]["name"]) != "all":
         sentences.append(f"Every patient is in the group {only}, so there are no groups to compare.")
     sentences += [

@@ -1,5 +1,6 @@
 """What became of every region and every patient, and why."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import pandas as pd
@@ -38,6 +39,8 @@ def region_table(state: State) -> pd.DataFrame:
         )
     table = pd.DataFrame(rows, columns=[*IDENTITY, "measured", "failed", "reason"])
     table = table.astype(dict.fromkeys([*IDENTITY, "reason"], "str")).set_axis(table["region"].array)
+    if any(sites := [sections[0].image.site for sections in by_region(state.sections).values()]):
+        table.insert(len(IDENTITY), "site", pd.array(sites, "str"))
     cases, reasons, clinical = table["patient"], table["reason"], state.patients.clinical
     if state.study.has_patients:
         reasons = reasons.mask(reasons.isna() & cases.isna(), "no patient")
@@ -51,6 +54,16 @@ def region_table(state: State) -> pd.DataFrame:
             reasons.isna() & ~table["cohort"].isin(model_cohorts(state)), "in another cohort"
         )
     return table.assign(reason=reasons, outcome=cases.map(state.patients.classes).astype("str"), case=cases)
+
+
+def require_regions(state: State) -> None:
+    if not state.usable:
+        reasons = Counter(
+            f"{s.problem.reason} {s.problem.detail}".strip() for s in state.sections if s.problem
+        )
+        raise InputError(
+            f"No region could be measured: {listing(f'{why} ({n})' for why, n in reasons.most_common())}."
+        )
 
 
 def identities(regions: pd.DataFrame) -> pd.DataFrame:
@@ -85,6 +98,8 @@ def flows(state: State) -> list[Flow]:
     regions = region_table(state)
     names = {"cores": "Places in the arrays", "annotations": "Annotations", "images": "Whole images"}
     found = [Flow(names[state.region_kind], len(regions), _by_reason(regions["reason"]))]
+    if lost := sum(map(len, state.left_out.values())):
+        found.insert(0, Flow("Slides", len(state.images) + lost, state.left_out))
     if state.study.has_patients:
         reasons, clinical = state.patients.excluded, state.patients.clinical
         for reason, having in (

@@ -10,7 +10,7 @@ from qpbridge.errors import InputError, suggestion
 from qpbridge.objects.classes import has_class
 from qpbridge.pipeline.state import State
 
-TISSUE, USABLE = "Tissue", "Usable"
+TISSUE, USABLE, NEST = "Tissue", "Usable", "Nest"
 
 
 class Annotations:

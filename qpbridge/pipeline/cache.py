@@ -6,7 +6,7 @@ import hashlib
 import json
 import typing
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import metadata
@@ -19,6 +19,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import shapely
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, TypeAdapter, ValidationInfo
 from pydantic_core import core_schema
 
@@ -76,6 +77,15 @@ class Table(Stored):
 
 
 @dataclasses.dataclass(frozen=True)
+class Array(Stored):
+    rows: int
+
+    def load(self) -> NDArray[Any]:
+        """Mapped, so that only what is used is read."""
+        return np.asarray(np.load(self.path, mmap_mode="r" if self.rows else None))
+
+
+@dataclasses.dataclass(frozen=True)
 class Known(Generic[_Result]):
     """A task's input, known to the cache by a fingerprint alone."""
 
@@ -103,6 +113,25 @@ class Cache:
         sink = pa.BufferOutputStream()
         pq.write_table(table, sink, use_dictionary=False, write_statistics=False)
         return Table(self.keep(sink.getvalue().to_pybytes(), ".parquet").path, len(frame))
+
+    def put_array(self, rows: Iterable[ArrayLike], row_shape: tuple[int, ...], kind: DTypeLike) -> Array:
+        """Written as the rows come, so that they need not fit in memory."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        unfinished, count = self.folder / f"{uuid.uuid4().hex}.part", 0
+        header = {"descr": np.dtype(kind).str, "fortran_order": False, "shape": (0, *row_shape)}
+        with unfinished.open("w+b") as file:
+            np.lib.format.write_array_header_1_0(file, header)  # which leaves room for the count to grow
+            for row in rows:
+                count += bool(file.write(np.asarray(row, kind).reshape(row_shape).tobytes()))
+            file.seek(0)
+            np.lib.format.write_array_header_1_0(file, header | {"shape": (count, *row_shape)})
+            file.seek(0)
+            name = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return Array(unfinished.replace(self.folder / f"{name}.npy"), count)
+
+    def workspace(self, key: str) -> Path:
+        """Where a task may keep its unfinished work, to go on from if it is run again."""
+        return self.folder / f"{key}.checkpoint"
 
     def keep(self, content: bytes, suffix: str) -> Stored:
         return Stored(self._write(hashlib.sha256(content).hexdigest()[:32] + suffix, content))
@@ -149,7 +178,7 @@ def _identity(value: Any) -> object:
     if hasattr(value, "fingerprint"):
         return value.fingerprint
     if isinstance(value, Path):
-        return file_digest(value)
+        return _digest(value, value.stat().st_mtime_ns if value.is_file() else None)
     if isinstance(value, shapely.Geometry):
         return hashlib.sha256(value.wkb).hexdigest()
     if isinstance(value, np.ndarray | np.generic):
@@ -163,6 +192,12 @@ def _identity(value: Any) -> object:
     if dataclasses.is_dataclass(value):
         return [getattr(value, field.name) for field in dataclasses.fields(value)]
     raise TypeError(f"a task cannot take a {type(value).__name__}")
+
+
+@functools.lru_cache(maxsize=16)
+def _digest(path: Path, _modified: int | None) -> str | None:
+    """Every slide's task may name one large file of weights."""
+    return file_digest(path)
 
 
 @functools.cache

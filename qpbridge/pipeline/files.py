@@ -6,9 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from qpbridge.outputs import file_name
+from qpbridge.objects.geojson import write_geojson
+from qpbridge.objects.table import join_tables
+from qpbridge.outputs import file_name, write_json
 from qpbridge.pipeline.accounting import identities, region_table, section_table
 from qpbridge.pipeline.cache import Stored
+from qpbridge.pipeline.sections import by_image
 from qpbridge.pipeline.state import State
 from qpbridge.tables import write_csv
 
@@ -30,6 +33,7 @@ def write_measurements(state: State, folder: Path) -> None:
         "sections": section_table(state),
         "table1": state.characteristics,
         "inclusion": state.inclusion,
+        **state.review.tables,
         "segmentation_check": marks.fields.reset_index(names="field") if marks else pd.DataFrame(),
     }
     for name, table in tables.items():
@@ -40,10 +44,18 @@ def write_measurements(state: State, folder: Path) -> None:
             path = folder.joinpath(*map(file_name, parts[:-1]), file_name(parts[-1]) + stored.path.suffix)
             path.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(stored.path, path)
+    if state.other_survival:
+        summaries = {title: found.summary for title, found in state.other_survival.items()}
+        write_json({"format": 1, "analyses": summaries}, folder / "other_survival.json")
+    for image, sections in by_image(section for section in state.sections if section.drawings).items():
+        if image.entry is None:  # a project gets them by write-back
+            drawings = join_tables(table.load() for section in sections for table in section.drawings)
+            (folder / "objects").mkdir(exist_ok=True)
+            write_geojson(drawings, folder / "objects" / f"{file_name(image.name)}.geojson")
 
 
 def _stored_files(state: State) -> Iterator[tuple[tuple[str, ...], Stored | None]]:
-    for kind in ("grids", "galleries"):
+    for kind in ("grids", "galleries", "slides"):
         yield from ((("pictures", kind, name), one) for name, one in getattr(state.review, kind).items())
     for section in state.sections:
         image, label = section.image.name, section.label or "whole"

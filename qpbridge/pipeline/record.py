@@ -17,6 +17,7 @@ def run_record(state: State, path: Path) -> dict[str, Any]:
     files = [
         path,
         study.image_table,
+        study.mutations and study.mutations.file,
         *(c.file for c in study.clinical),
         *(m.file for m in state.maps.values()),
     ]
@@ -42,6 +43,7 @@ def run_record(state: State, path: Path) -> dict[str, Any]:
         "inputs": {portable(file, path.parent): file_digest(file) for file in files if file},
         "images": images,
         "unused_images": state.unused_images,
+        "left_out_images": state.left_out,
         "regions": statuses.to_dict(),
         "notes": state.notes,
     }

@@ -11,7 +11,7 @@ from qpbridge.pipeline.accounting import join_notes
 from qpbridge.pipeline.cache import Cache
 from qpbridge.pipeline.engines import engine_of
 from qpbridge.pipeline.files import write_measurements
-from qpbridge.pipeline.presets import preset_of
+from qpbridge.pipeline.presets import check_sections, preset_of
 from qpbridge.pipeline.recipe import store_recipe
 from qpbridge.pipeline.record import run_record
 from qpbridge.pipeline.runner import Runner, scratch_runner
@@ -69,6 +69,7 @@ def measure(study: Study, runner: Runner, trained: Settled | None = None) -> Sta
 def _survey(study: Study, runner: Runner, reader: Reader, trained: Settled | None = None) -> State:
     if study.engine == "qupath":
         require_installation()
+    check_sections(study)
     state = State(study, runner, read_patients(study), preset_of(study.method).feature_sets, trained)
     chosen_sets(state)
     engine_of(state)

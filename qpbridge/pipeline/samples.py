@@ -12,6 +12,7 @@ from qpanalysis.shapes import area_of
 from qpbridge.objects.classes import positivity
 from qpbridge.objects.micrometres import in_um, nuclei_um, positions_um
 from qpbridge.objects.table import measurement_names, positions
+from qpbridge.pipeline.annotations import NEST, Annotations
 from qpbridge.pipeline.cache import Table
 from qpbridge.pipeline.colours import Scan, scans
 from qpbridge.pipeline.sections import Alignment, Section
@@ -58,11 +59,13 @@ class Material:
     cells: Table | None
     groups: dict[str, str | None]  # the class that each class counts as; None for cells to leave out
     scan: Scan | None
+    nests: shapely.Geometry | None  # as the user drew them
 
     def sample(self) -> tuple[Sample, pd.arrays.ArrowStringArray | None]:
         """The sample, and its cells' IDs."""
         um = self.frame.pixel_size_um
         pixels = {"pixels": self.scan.file.open(), "stains": self.scan.colours.stains} if self.scan else {}
+        pixels |= {"tumour_um": in_um(self.nests, um)} if self.nests else {}
         if self.cells is None:
             return self.frame.sample(**pixels), None
         cells = self.cells.load(None if "measurements" in self.needs else _PLACING)
@@ -90,11 +93,12 @@ def gather(
         first.image for first, *_ in regions.values() if first.image.stain == stain and first.image.slide
     ]
     read = scans(state.runner, firsts if "pixels" in needs and state.reads_slides else ())
-    materials = {}
+    materials, annotations = {}, Annotations(state) if read else None
     for region, sections in regions.items():
         first, scan = sections[0], read.get(sections[0].image.name)
         markers = [s for s in sections if s.image.is_ihc and s.cells and "sections" in needs]
         leaders = [s for s in sections[1:] if s.leader == s.image.name and markers]
+        nests = annotations.areas(first.image.name, first.window, [NEST]) if annotations else []
         materials[region] = Material(
             _frame(first, markers),
             [
@@ -105,6 +109,7 @@ def gather(
             first.cells.table if first.cells and first.image.stain == stain else None,
             groups,
             scan if isinstance(scan, Scan) else None,
+            shapely.union_all(nests) if nests else None,
         )
     return materials
 

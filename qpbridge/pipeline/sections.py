@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import geopandas as gpd
 import pandas as pd
@@ -13,7 +13,7 @@ import shapely
 from qpanalysis.registration import Transform
 from qpanalysis.shapes import area_of
 from qpbridge.objects.table import positions
-from qpbridge.pipeline.cache import Cache, Stored, Table
+from qpbridge.pipeline.cache import Array, Cache, Stored, Table
 from qpbridge.study.images import Image
 
 WHOLE_IMAGE = "root"  # as an object's ID
@@ -72,6 +72,14 @@ class Alignment:
 
 
 @dataclass(frozen=True)
+class Tiling:
+    """A section's tiles of one kind."""
+
+    bounds: Array  # rows of left, top, right, bottom
+    inputs: Array  # each tile's pixels, or its features
+
+
+@dataclass(frozen=True)
 class Section:
     """Shapes are in the pixels of its image."""
 
@@ -91,6 +99,10 @@ class Section:
     values: Mapping[str, float] = field(default_factory=dict)  # of quality, registration and staining
     cell_values: tuple[Table, ...] = ()  # what was found out about each cell, by `object_id`
     drawings: tuple[Table, ...] = ()  # outlines for display
+    ink: shapely.Geometry = field(default_factory=shapely.Polygon)
+    tilings: Mapping[str, Tiling] = field(default_factory=dict)
+    scores: Mapping[str, Table] = field(default_factory=dict)  # of each tiling's tiles; a column a classifier
+    lymphocytes: Array | None = None  # their map
     problem: Problem | None = None
 
     @property
@@ -111,6 +123,10 @@ class Section:
         seen = area_of(outline.intersection(shapely.box(0, 0, *size))) if size else outline
         problem = Problem("outside the image") if seen.is_empty else self.problem
         return replace(self, outline=outline, tissue=seen, window=seen, problem=problem)
+
+    def adding(self, values: Mapping[str, float] | None = None, *drawings: Table, **parts: Any) -> Self:
+        values = {**self.values, **(values or {})}
+        return replace(self, values=values, drawings=(*self.drawings, *drawings), **parts)
 
     def lies_on(self, other: "Section") -> Alignment | None:
         """Its registration to the other, if that passed."""

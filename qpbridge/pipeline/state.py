@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import pandas as pd
@@ -35,11 +36,36 @@ class Inventory:
 
 @dataclass(frozen=True)
 class Settled:
-    """What a run settled about its cells. A saved model holds new slides to the same."""
+    """What a run settled about its cells and tiles. A saved model holds new slides to the same."""
 
     detectors: dict[str, str] = field(default_factory=dict)  # by stain
     classifiers: dict[str, dict[str, Any]] = field(default_factory=dict)  # of cells, by stain
     class_names: list[str] = field(default_factory=list)
+    files: dict[str, Path] = field(default_factory=dict)  # tile classifiers and networks, by name
+    networks: dict[str, dict[str, Any]] = field(default_factory=dict)  # their architectures, by tiling
+    risk: dict[str, Any] = field(default_factory=dict)  # the reference for the risk score
+
+
+@dataclass(frozen=True)
+class Nested:
+    """Which training set's networks score each region, as numbers. None has seen the region's patient."""
+
+    overall: pd.Series
+    by_fold: list[pd.Series]  # within each outer fold of the validation
+    training_regions: list[pd.Index]  # of each outer fold
+    development: pd.Index  # the regions that the saved model learns from
+
+    def needed(self, region: str) -> list[int]:
+        return sorted({int(assigned[region]) for assigned in (self.overall, *self.by_fold)})
+
+
+@dataclass(frozen=True)
+class Plate:
+    """Pictures that belong together."""
+
+    title: str
+    caption: str
+    pictures: dict[str, Stored]  # by their labels
 
 
 @dataclass(frozen=True)
@@ -52,6 +78,9 @@ class Review:
     cell_accuracy: dict[str, HeldOutAccuracy] = field(default_factory=dict)  # by stain
     segmentation: Agreement | None = None
     groups: dict[str, SectionGroups] = field(default_factory=dict)  # those that were found, by block
+    slides: dict[str, Stored] = field(default_factory=dict)  # pictures of the tissue, by region
+    plates: tuple[Plate, ...] = ()
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # by the name of their file
 
 
 @dataclass(frozen=True)
@@ -64,6 +93,7 @@ class State:
     settled: Settled = Settled()
     images: list[Image] = field(default_factory=list)
     unused_images: list[str] = field(default_factory=list)
+    left_out: dict[str, list[str]] = field(default_factory=dict)  # images, by reason
     maps: dict[str, TmaMap] = field(default_factory=dict)
     inventories: dict[str, Inventory] = field(default_factory=dict)
     region_kind: RegionKind = "images"
@@ -72,9 +102,13 @@ class State:
     notes: tuple[str, ...] = ()  # what a reader of the results should know
     review: Review = Review()
     features: pd.DataFrame = field(default_factory=pd.DataFrame)  # indexed by region
+    own_features: tuple[str, ...] = ()  # the families that come from no feature set
+    nested: Nested | None = None
+    by_fold: tuple[pd.DataFrame, ...] = ()  # the features that networks give within each outer fold
     validation: Validation | None = None
     predictions: tuple[Outcome, pd.DataFrame] | None = None  # to write back, indexed by region
     survival: Survival | None = None
+    other_survival: dict[str, Survival] = field(default_factory=dict)  # by title
     characteristics: pd.DataFrame = field(default_factory=pd.DataFrame)
     inclusion: pd.DataFrame = field(default_factory=pd.DataFrame)  # included against excluded patients
 
@@ -106,6 +140,24 @@ class State:
 
     def showing(self, **parts: Any) -> Self:
         return replace(self, review=replace(self.review, **parts))
+
+    def tabling(self, **tables: pd.DataFrame) -> Self:
+        return self.showing(tables=self.review.tables | tables)
+
+    def plating(self, title: str, caption: str, pictures: object) -> Self:
+        """`pictures` is a task's result. A plate is not worth stopping for, so a failure is passed over."""
+        plates = [Plate(title, caption, pictures)] if isinstance(pictures, dict) else []
+        return self.showing(plates=(*self.review.plates, *plates))
+
+    def keeping(self, name: str, file: Stored) -> Self:
+        """A file for the saved model to carry."""
+        return self.settling(files=self.settled.files | {name: file.path})
+
+    def kept(self, name: str) -> Stored:
+        """A file that the saved model carries."""
+        if self.trained is None or not (file := self.trained.files.get(name)) or not file.is_file():
+            raise InputError(f"The model's folder lacks its file for '{name}'. Restore it, or fit it again.")
+        return self.runner.cache.keep(file.read_bytes(), file.suffix)
 
     def settling(self, **parts: Any) -> Self:
         return replace(self, settled=replace(self.settled, **parts))

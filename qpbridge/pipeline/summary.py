@@ -34,7 +34,11 @@ def summary(state: State) -> list[str]:
     for (image, reason, detail), labels in failures.items():
         lines.append(f"FAILED {image} {listing(labels, 4)}".rstrip() + f": {reason}. {detail}")
     lines += [*state.notes, *(verdict(state.validation) if state.validation else ())]
-    return [*lines, *(survival_verdict(state.survival) if state.survival else ())]
+    lines += survival_verdict(state.survival) if state.survival else ()
+    return [
+        *lines,
+        *(survival_verdict(found, f" {title}")[0] for title, found in state.other_survival.items()),
+    ]
 
 
 def has_failures(state: State) -> bool:

@@ -1,12 +1,15 @@
 """Figures as SVG, to go inside the page."""
 
 import io
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -21,6 +24,8 @@ if TYPE_CHECKING:  # `model` has no need of numba
     from qpanalysis.registration import SectionGroups
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#777777"  # distinct for colour-blind readers
+DASHES = "-", "--", "-."
+_RATES = "false_positive_rate", "true_positive_rate"
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "qpbridge",
@@ -37,26 +42,46 @@ def drawing(width_in: float = 4.6, height_in: float = 4.4) -> Iterator[Axes]:
         yield Figure((width_in, height_in), layout="constrained").subplots()
 
 
-def svg(axes: Axes) -> Markup:
+@dataclass(frozen=True)
+class Chart:
+    name: str  # of its files
+    svg: Markup
+    data: pd.DataFrame
+
+
+def chart(name: str, axes: Axes, data: pd.DataFrame) -> Chart:
     """Call within `drawing`."""
     text = io.StringIO()
     figure = axes.get_figure(root=True)
     assert figure is not None
     figure.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return Markup("<svg" + text.getvalue().partition("<svg")[2])
+    return Chart(name, Markup("<svg" + text.getvalue().partition("<svg")[2]), data)
 
 
-def roc_figure(validation: Validation) -> Markup:
-    label = auc_text(validation.metrics)
+def roc_figure(validation: Validation) -> Chart:
+    return roc_curves("roc", {auc_text(validation.metrics): validation.scores})
+
+
+def roc_curves(name: str, scores: Mapping[str, pd.DataFrame]) -> Chart:
+    """By their labels. The first is drawn on top."""
+    curves = {
+        label: pd.DataFrame(dict(zip(_RATES, mean_roc(own), strict=True))) for label, own in scores.items()
+    }
     with drawing() as axes:
-        axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="Chance")
-        axes.plot(*mean_roc(validation.scores), color=BLUE, linewidth=2, label=label, clip_on=False)
+        for number, ((label, curve), dashes) in enumerate(zip(curves.items(), itertools.cycle(DASHES))):
+            style: Any = {
+                "linestyle": dashes,
+                "linewidth": 1.3 if number else 2,
+                "zorder": 2 if number else 3,
+            }
+            axes.plot(*curve.T.to_numpy(), label=f" {label}", clip_on=False, **style)
+        axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label=" Chance")
         axes.set(xlim=(0, 1), ylim=(0, 1), aspect="equal", xlabel="1 − specificity", ylabel="Sensitivity")
-        axes.legend(loc="lower right", frameon=False, reverse=True)
-        return svg(axes)
+        axes.legend(loc="lower right", frameon=False, fontsize="small")
+        return chart(name, axes, pd.concat(curves, names=["model", None]).reset_index("model"))
 
 
-def calibration_figure(validation: Validation) -> Markup:
+def calibration_figure(validation: Validation) -> Chart:
     curve = calibration_curve(validation.scores)
     with drawing() as axes:
         axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
@@ -64,10 +89,10 @@ def calibration_figure(validation: Validation) -> Markup:
         axes.set(
             xlim=(0, 1), ylim=(0, 1), aspect="equal", xlabel="Predicted probability", ylabel="Observed share"
         )
-        return svg(axes)
+        return chart("calibration", axes, curve)
 
 
-def survival_figure(survival: Survival) -> Markup:
+def survival_figure(survival: Survival, title: str = "survival") -> Chart:
     """Kaplan-Meier curves with their bands, and the numbers at risk beneath."""
     unit = survival.summary["unit"]
     with drawing(7.5, 4.2 + 0.2 * len(survival.curves)) as axes:
@@ -103,10 +128,10 @@ def survival_figure(survival: Survival) -> Markup:
             axes.annotate(name, (0, 0), (-22, -46 - 14 * number), ha="right", **below)
             for tick, count in zip(ticks, counts, strict=True):
                 axes.annotate(count, (tick, 0), (0, -46 - 14 * number), ha="center", **below)
-        return svg(axes)
+        return chart(title, axes, pd.concat(survival.curves, names=["group", None]).reset_index("group"))
 
 
-def groups_figure(found: "SectionGroups") -> Markup:
+def groups_figure(found: "SectionGroups", block: str) -> Chart:
     with drawing(4.6, 3.4) as axes:
         for group in found.groups:
             places = found.embedding.loc[group]
@@ -115,4 +140,4 @@ def groups_figure(found: "SectionGroups") -> Markup:
                 axes.annotate(str(name), (place["x"], place["y"]), (4, 4), textcoords="offset points")
         axes.set(xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")
         axes.margins(0.15)
-        return svg(axes)
+        return chart(f"groups {block}", axes, found.embedding.rename_axis("section").reset_index())

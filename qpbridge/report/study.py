@@ -7,6 +7,8 @@ import pandas as pd
 
 from qpbridge.modelling.dataset import family_of
 from qpbridge.pipeline.accounting import flows, section_table
+from qpbridge.pipeline.cache import Stored
+from qpbridge.pipeline.presets import preset_of
 from qpbridge.pipeline.sections import Alignment, Section
 from qpbridge.pipeline.state import State
 from qpbridge.report.core_maps import SCALE, outcome_maps, variation_maps
@@ -31,6 +33,8 @@ def write_study_report(state: State, path: Path) -> None:
         outcome_maps=outcome_maps(state),
         variation_maps=variation_maps(state),
         scale=SCALE,
+        workflow=preset_of(state.study.method).workflow,
+        slides=_most_doubtful_slides(state),
         grids={name: review.grids[name] for name in grids[:_MOST_PICTURES]},
         stains=_by_stain(sections),
         pairs=_pairs(state),
@@ -39,6 +43,13 @@ def write_study_report(state: State, path: Path) -> None:
         pictured=[s for s in state.sections if s.problem and s.problem.picture][:_MOST_PICTURES],
         feature_counts=Counter(map(family_of, state.features)),
     )
+
+
+def _most_doubtful_slides(state: State) -> dict[str, Stored]:
+    """Those with the most pen and blur."""
+    lost = {s.region: s.values.get("pen_mm2", 0) + s.values.get("blurred_mm2", 0) for s in state.sections}
+    worst = sorted(state.review.slides, key=lambda region: -lost[region])
+    return {region: state.review.slides[region] for region in worst[:_MOST_PICTURES]}
 
 
 def _by_stain(sections: pd.DataFrame) -> pd.DataFrame:

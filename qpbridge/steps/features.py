@@ -16,6 +16,7 @@ from qpbridge.study.settings import FeatureSettings, TissueSettings
 from qpbridge.tables import write_csv
 
 _FORMATS = ".csv", ".parquet"
+_OF_CELLS = [name for name in BUILT_IN_SETS if name not in ("invasion", "embedding")]
 
 
 def features(
@@ -27,7 +28,7 @@ def features(
     cell_table: dict[str, Any] | None = None,
     workers: int | None = None,
 ) -> State:
-    """Without `sets`, a study file's own, else every set that the sources allow.
+    """Without `sets`, a study file's own, else every set of the TMA method that the sources allow.
 
     `cell_table` holds any settings of a study's `[cell_table]` that the headings cannot tell.
     """
@@ -41,7 +42,7 @@ def features(
         if any(image.slide and not image.slide.path.is_file() for image in images):
             study = study.model_copy(update={"tissue": TissueSettings(detect=False)})
             notes.append("Some slides are missing, so none is read, and each region is measured whole.")
-        if wanted := list(sets or (() if given else BUILT_IN_SETS)):
+        if wanted := list(sets or (() if given else _OF_CELLS)):
             kept = study.features.model_dump(include=set(wanted))
             study = study.model_copy(update={"features": FeatureSettings(sets=wanted, **kept)})
         state = measure(study, runner)

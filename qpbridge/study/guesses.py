@@ -8,7 +8,11 @@ from pathlib import Path
 from qpanalysis import segmentation
 from qpanalysis.errors import AnalysisError
 from qpbridge.errors import InputError
+from qpbridge.objects.classes import has_class
+from qpbridge.objects.files import read_object_file
+from qpbridge.objects.ownership import users_objects
 from qpbridge.qupath.qpdata import read_qpdata
+from qpbridge.study.barcodes import identify
 from qpbridge.study.headings import heading, patient_heading
 from qpbridge.study.images import HE, Image, recorded_pixel_size, stain_name
 
@@ -17,6 +21,7 @@ _STAIN = re.compile(
     re.IGNORECASE,
 )
 _RESCAN = re.compile(r"(?<![a-z\d])(rescan\d*|scan\d+)(?![a-z\d])", re.IGNORECASE)
+_PATIENT_LIKE = re.compile(r"p\d\d", re.IGNORECASE)
 _FEWEST_CORES = 6
 _COMPARTMENTS = {
     "membrane": r"her-?2.*|pd-?l?1|cd(3|4|8|20|44|45|138)[ab]?|e-?cad.*|egfr",
@@ -25,16 +30,20 @@ _COMPARTMENTS = {
 }
 
 
-def describe(image: Image, patients: Sequence[str]) -> dict[str, object]:
-    """A row of the image table."""
+def describe(
+    image: Image, patients: Sequence[str], pattern: str | None, *, serial: bool
+) -> dict[str, object]:
+    """A row of the image table. Unless they may be `serial` sections, images are H&E and stand alone."""
     stem, metadata = Path(image.name).stem, image.entry.metadata if image.entry else {}
-    named = _STAIN.findall(stem)
+    named, told = _STAIN.findall(stem) if serial else [], identify(image.name, pattern)
     block = (
         re.sub(r"[ _.-]{2,}", "_", _RESCAN.sub("", _STAIN.sub("", stem))).strip(" _.-")
         if len(named) == 1
         else ""
     )
-    stain = named_stain(image) or _stain_of_pixels(image)
+    stain = named_stain(image) or (_stain_of_pixels(image) if serial else HE)
+    if not serial and not image.stain and _PATIENT_LIKE.fullmatch(stain):
+        stain = HE
     within = [p for p in patients if p in stem and re.search(rf"(?<![^\W_]){re.escape(p)}(?![^\W_])", stem)]
     size = None
     with suppress(InputError):
@@ -47,11 +56,14 @@ def describe(image: Image, patients: Sequence[str]) -> dict[str, object]:
         "stain": stain,
         # A short number in a file's name is as likely to be something else.
         "patient": metadata.get(patient_heading(metadata) or "")
+        or told.get("patient")
         or (
             within[0]
             if len(within) == 1 and (within[0] == stem or not re.fullmatch(r"\d{1,3}", within[0]))
             else None
         ),
+        "site": told.get("site"),
+        "sample": told.get("sample"),
         "pixel_size_um": None,
         "mounted": None,
         "note": f"{size[0]:.4g} um/px is recorded" if size else "no pixel size is recorded",
@@ -77,6 +89,21 @@ def core_diameter_px(image: Image) -> float | None:
         if grid.present.sum() >= _FEWEST_CORES and (size is None or 100 < grid.diameter * size[0] < 4000):
             return grid.diameter if size or max(slide.width, slide.height) > 4000 else None
     return None
+
+
+def have_class(images: Sequence[Image], name: str) -> bool:
+    """Whether the user has drawn an annotation of this class on any image."""
+    for image in images:
+        with suppress(InputError):
+            if image.entry or image.objects_file:
+                found = (
+                    users_objects(read_qpdata(image.entry))
+                    if image.entry
+                    else read_object_file(image.objects_file)
+                )
+                if has_class(found.loc[found["object_type"] == "annotation", "classification"], [name]).any():
+                    return True
+    return False
 
 
 def compartment(marker: str) -> str:

@@ -2,21 +2,30 @@
 
 import json
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import jinja2
 import pandas as pd
+import tomlkit
 
 from qpbridge.errors import InputError, listing
 from qpbridge.study import guesses
 from qpbridge.study.headings import PATIENT, heading, patient_column, patient_heading
 from qpbridge.study.images import Image, find_images, recorded_pixel_size
+from qpbridge.study.loading import method_text, validated
+from qpbridge.study.mutations import COLUMN, count_mutations
 from qpbridge.study.settings import FilterSettings, OutcomeSettings, SurvivalSettings
+from qpbridge.study.slide_settings import MutationSettings, SlideSettings
 from qpbridge.tables import TABLE_SUFFIXES, column, read_grid, read_table, write_csv
 
 _CORE = r"(tma[ ._]?)?core([ ._]?(label|name|id))?|label|position"
+_TERTILES = 0.33, 0.66
+_TUMOUR = "Tumor"
+
+Changes = Mapping[str, Mapping[str, Any]]  # by section, then by setting
 
 
 def init_study(
@@ -34,8 +43,24 @@ def init_study(
     characteristics: Sequence[str] = (),
     sheet: str | None = None,
     layout: dict[str, Any] | None = None,
+    patient_pattern: str | None = None,
+    maf: Path | None = None,
+    changes: Changes | None = None,
+    simulated: str | None = None,
 ) -> list[Path]:
-    """Returns the files that it wrote. It overwrites none. `layout` holds what is known of a cell table."""
+    """Returns the files that it wrote. It overwrites none.
+
+    `layout` holds what is known of a cell table, `changes` any departures from the method's usual settings,
+    and `simulated` the name of a study that is.
+    """
+    changes = dict(changes or {})
+    if patient_pattern:
+        validated(SlideSettings, {"patient_pattern": patient_pattern}, "--patient-pattern")
+        changes["slides"] = {**changes.get("slides", {}), "patient_pattern": patient_pattern}
+    if maf:
+        count_mutations(MutationSettings(file=maf), patient_pattern)
+        outcome = outcome or OutcomeSettings(column=COLUMN, quantiles=_TERTILES)
+    whole_slides = bool(method_text(method))
     image_table = out.with_name("images.csv" if out.stem == "study" else f"{out.stem}-images.csv")
     if existing := [path for path in (out, image_table) if path.exists()]:
         raise InputError(
@@ -47,19 +72,27 @@ def init_study(
         "clinical": id_columns,
         "columns": [name for table in tables.values() for name in table],
     }
+    values["columns"] += [COLUMN] if maf else []
     if outcome and tables:
         column(pd.DataFrame(columns=list(dict.fromkeys(values["columns"]))), outcome.column)
 
-    rows, simulated = None, False
+    rows = None
     if _is_cell_table(sources[0]):
         headings = read_table(sources[0]).columns
         values |= {"cell_table": _cell_table(headings) | (layout or {}), "cell_columns": list(headings)}
     else:
         images = find_images(sources)
-        simulated = any(image.entry and image.entry.metadata.get("Simulated") == "yes" for image in images)
+        if any(image.entry and image.entry.metadata.get("Simulated") == "yes" for image in images):
+            simulated = simulated or "Simulated study"
         patients = sorted({p for path, table in tables.items() for p in table[id_columns[path]].dropna()})
-        rows = pd.DataFrame([guesses.describe(image, patients) for image in images])
-        values |= _tma(images, list(rows["block"].unique()), maps, pixel_size_um)
+        rows = pd.DataFrame(
+            [guesses.describe(image, patients, patient_pattern, serial=not whole_slides) for image in images]
+        )
+        rows = rows.drop(columns=[name for name in ("site", "sample") if rows[name].isna().all()])
+        searched = [] if whole_slides and not maps else images
+        values |= _tma(searched, list(rows["block"].unique()), maps, pixel_size_um)
+        if "[tumour]" in method_text(method) and guesses.have_class(images, _TUMOUR):
+            changes = {"tumour": {"learn": [_TUMOUR]}} | changes
         values |= {"image_table": image_table, "markers": sorted(set(rows["stain"]) - {"", "H&E"})}
         if values["is_tma"]:
             rows["patient"] = None
@@ -72,7 +105,10 @@ def init_study(
     )
     templates.filters["toml"] = lambda value: _toml(value, out.parent)
     text = templates.get_template("study.toml.jinja").render(
-        name="Simulated TMA study" if simulated else out.resolve().parent.name,
+        name=simulated or out.resolve().parent.name,
+        maf=maf,
+        whole_slides=whole_slides,
+        method_settings=_changed(method_text(method), changes),
         sources=list(sources),
         method=method,
         engine=engine,
@@ -92,6 +128,24 @@ def init_study(
         return [out]
     write_csv(rows, image_table)
     return [out, image_table]
+
+
+def _changed(text: str, changes: Changes) -> str:
+    """The TOML with these values set, and its comments kept."""
+    document = tomlkit.parse(text)
+    for name, values in changes.items():
+        section = document.setdefault(name, tomlkit.table())
+        for key, value in values.items():
+            example = rf"(?m)^# {key} = .*?(  #.*)?$"
+            setting = rf"{key} = {tomlkit.item(value).as_string()}"
+            own = document[name].as_string()  # type: ignore[union-attr]
+            if key not in section and (shown := re.search(example, own)):
+                mended = own.replace(shown[0], setting + (shown[1] or ""))
+                document = tomlkit.parse(document.as_string().replace(own, mended))
+                section = document[name]
+            else:
+                section[key] = value
+    return document.as_string()
 
 
 def _tma(

@@ -29,6 +29,11 @@ def load_study(path: Path) -> Study:
     return validated(Study, content, str(path), path.resolve().parent)
 
 
+def section_of(study: Study, name: str, model: type[_Model]) -> _Model:
+    """One of the sections that `Study` leaves unchecked."""
+    return validated(model, getattr(study, name), f"[{name}]")
+
+
 def method_text(method: str) -> str:
     """The settings that a method changes, with the comments that `init` shows."""
     files = {file.stem: file for file in Path(__file__).with_name("methods").glob("*.toml")}

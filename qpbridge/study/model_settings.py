@@ -6,6 +6,20 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from qpbridge.study.fields import Settings, Texts, listed
 
+_Counts = Annotated[list[Annotated[int, Field(ge=1)]], BeforeValidator(listed)]
+_Values = dict[str, Annotated[list[float], BeforeValidator(listed)]]
+
+
+class Variant(Settings):
+    """What a rival model does differently."""
+
+    families: Texts | None = None
+    selector: str | None = None
+    selector_settings: dict[str, float] | None = None
+    classifier: Texts | None = None
+    settings: _Values | None = None
+    feature_count: _Counts | None = None
+
 
 class ModelSettings(Settings):
     cohorts: Texts | None = None
@@ -17,8 +31,15 @@ class ModelSettings(Settings):
     compare: bool = True
     selector: str = "mrmr"
     classifier: Texts = ["svm_rbf"]
-    settings: dict[str, Annotated[list[float], BeforeValidator(listed)]] = {}
-    feature_count: Annotated[list[Annotated[int, Field(ge=1)]], BeforeValidator(listed)] | None = None
+    settings: _Values = {}
+    selector_settings: dict[str, float] = {}
+    feature_count: _Counts | None = None
+    cut_at_zero: bool = False
+    variants: dict[str, Variant] = {}
+    curve: _Counts = []
+    curve_classifiers: Texts = []
+    explore: bool = False
+    combine: bool = False
     scheme: Literal["folds", "leave_one_out", "sites", "fixed"] = "folds"
     site: str | None = None
     assignment: str | None = None
@@ -39,6 +60,15 @@ class ModelSettings(Settings):
         if self.strategy and self.families:
             raise ValueError("give `strategy` or `families`, not both")
         return self
+
+    def varied(self, variant: Variant) -> Self:
+        """Another selector or classifier starts from its own settings."""
+        changes = variant.model_dump(exclude_none=True)
+        fresh = {"selector": "selector_settings", "classifier": "settings"}
+        reset = {
+            fresh[name]: {} for name in fresh if changes.get(name, getattr(self, name)) != getattr(self, name)
+        }
+        return self.model_copy(update=reset | changes | ({"strategy": None} if variant.families else {}))
 
     @property
     def design_columns(self) -> list[str]:

@@ -5,14 +5,18 @@ from importlib.metadata import entry_points
 
 from qpanalysis.errors import AnalysisError
 from qpanalysis.features.clustering import CLUSTERING
+from qpanalysis.features.embedding import EMBEDDING
 from qpanalysis.features.feature_set import FeatureSet
 from qpanalysis.features.ihc import IHC
+from qpanalysis.features.invasion import INVASION
 from qpanalysis.features.measurements import MEASUREMENTS
 from qpanalysis.features.morphology import MORPHOLOGY
 from qpanalysis.features.populations import POPULATIONS
 from qpanalysis.features.texture import TEXTURE
 
-BUILT_IN_SETS = {s.name: s for s in (POPULATIONS, CLUSTERING, MORPHOLOGY, TEXTURE, IHC, MEASUREMENTS)}
+BUILT_IN_SETS = {
+    s.name: s for s in (POPULATIONS, CLUSTERING, MORPHOLOGY, TEXTURE, IHC, MEASUREMENTS, INVASION, EMBEDDING)
+}
 ENTRY_POINT_GROUP = "qpanalysis.feature_sets"
 
 

@@ -42,6 +42,7 @@ class Sample:
     pixels: PixelSource | None = None
     pixel_size_um: float | None = None
     stains: "Stains | None" = None
+    tumour_um: shapely.Geometry | None = None  # the nests, if someone drew them
 
     def __post_init__(self) -> None:
         if not (self.window_um.is_valid and self.window_um.geom_type in ("Polygon", "MultiPolygon")):

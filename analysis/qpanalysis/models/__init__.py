@@ -5,15 +5,26 @@ from typing import TYPE_CHECKING
 from qpanalysis.models.batches import batch_effect
 from qpanalysis.models.classifiers import CLASSIFIERS
 from qpanalysis.models.cohort import Cohort
-from qpanalysis.models.families import CLINICAL, STRATEGIES, Rival, auc_difference, compare_models, rivals
+from qpanalysis.models.combination import CLINICAL, Combination, combined_scores, fit_combination, odds_ratios
+from qpanalysis.models.exploration import explore
+from qpanalysis.models.families import (
+    STRATEGIES,
+    Rival,
+    auc_difference,
+    compare_models,
+    pooled_delong,
+    rivals,
+)
 from qpanalysis.models.model import Model
 from qpanalysis.models.mrmr import select_mrmr
+from qpanalysis.models.nesting import Nesting, nested_splits
 from qpanalysis.models.plan import Plan, Scheme, Split
 from qpanalysis.models.predictors import check_predictors, encode_predictors, predictor_levels
 from qpanalysis.models.reduction import Selector
 from qpanalysis.models.scores import (
     auc,
     auc_interval,
+    by_unit,
     calibration_curve,
     mean_roc,
     overall_auc,
@@ -21,11 +32,13 @@ from qpanalysis.models.scores import (
     summarise,
 )
 from qpanalysis.models.simulation import simulate_cohort
+from qpanalysis.models.splits import outer_folds
 from qpanalysis.models.stability import leading_features, patient_means, selection_stability
 from qpanalysis.models.training import fit_model
 from qpanalysis.models.validation import (
     count_fits,
     cross_validate,
+    feature_curve,
     held_out_decisions,
     permuted_aucs,
     validate_external,
@@ -49,8 +62,10 @@ __all__ = [
     "CLINICAL",
     "STRATEGIES",
     "Cohort",
+    "Combination",
     "Model",
     "MrmrSelector",
+    "Nesting",
     "Plan",
     "Rival",
     "Scheme",
@@ -60,20 +75,29 @@ __all__ = [
     "auc_difference",
     "auc_interval",
     "batch_effect",
+    "by_unit",
     "calibration_curve",
     "check_predictors",
+    "combined_scores",
     "compare_models",
     "count_fits",
     "cross_validate",
     "encode_predictors",
+    "explore",
+    "feature_curve",
+    "fit_combination",
     "fit_model",
     "held_out_decisions",
     "leading_features",
     "mean_roc",
+    "nested_splits",
+    "odds_ratios",
+    "outer_folds",
     "overall_auc",
     "overall_interval",
     "patient_means",
     "permuted_aucs",
+    "pooled_delong",
     "predictor_levels",
     "rivals",
     "select_mrmr",

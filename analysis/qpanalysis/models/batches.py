@@ -34,7 +34,7 @@ def batch_effect(cohort: Cohort, plan: Plan, labels: pd.Series) -> dict[str, Any
         folds = [fold._replace(train=fold.train & development_rows(cohort)) for fold in folds]
     trainable = [fold for fold in folds if can_train(cohort, fold.train)]
     overall, aucs = np.nan, {}
-    if trainable:
+    if trainable and cohort.by_fold is None:  # networks have seen the other batches
         scores = held_out_decisions(cohort, replace(each_in_turn, folds=plan.folds), trainable)
         overall, aucs = (
             overall_auc(scores),

@@ -11,6 +11,7 @@ import numpy as np
 from qpanalysis.arrays import Flags, Floats
 from qpanalysis.errors import AnalysisError
 from qpanalysis.models.deciders import KERNELS, Decider, Linear, Perceptron, Pnn, Svm, Trees, kernel_matrix
+from qpanalysis.models.ranking import FALSE_POSITIVE_COST
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,22 @@ def _adaboost(examples: Examples, trees: float, splits: float, rate: float) -> T
     )
 
 
+def _adaboost_m1(
+    examples: Examples, trees: float, splits: float, rate: float, cost: float, tried: float
+) -> Trees:
+    from qpanalysis.models.trees import boost
+
+    sizes = {"trees": int(trees), "splits": int(splits), "tried": max(1, int(tried))}
+    return boost(examples.inputs, examples.positive, rate=rate, cost=cost, seed=examples.seed, **sizes)[0]
+
+
+def _score(examples: Examples) -> Linear:
+    """A ready-made score, taken as it is. Only one above 0 is positive."""
+    if examples.inputs.shape[1] != 1:
+        raise AnalysisError("the classifier `score` takes one feature; name it under `families`")
+    return Linear(np.ones(1), -1e-9)
+
+
 def _joined(trees: Sequence[Any], votes: Sequence[Floats]) -> Trees:
     sizes = [tree.node_count for tree in trees]
     roots = np.cumsum(sizes) - sizes
@@ -131,7 +148,8 @@ def _kernel_settings(kernel: str) -> Mapping[str, Sequence[float]]:
     return {"linear": {}, "polynomial": {"gamma": (1,), "degree": (3,)}}.get(kernel, {"gamma": (1,)})
 
 
-# `gamma` is in units of 1 / inputs; `tried` and `width` are in units of √inputs.
+# `gamma` is in units of 1 / inputs; `tried` and `width` are in units of √inputs, but for
+# adaboost_m1, whose `tried` is a count.
 CLASSIFIERS: dict[str, Classifier] = {
     **{f"svm_{k}": Classifier(partial(_svm, kernel=k), {"c": (1,), **_kernel_settings(k)}) for k in KERNELS},
     **{
@@ -141,7 +159,12 @@ CLASSIFIERS: dict[str, Classifier] = {
     "forest": Classifier(_forest, {"trees": (100,), "tried": (1,)}),
     "logistic": Classifier(_logistic, {"c": (1,)}),
     "adaboost": Classifier(_adaboost, {"trees": (50,), "splits": (1,), "rate": (1,)}),
+    "adaboost_m1": Classifier(
+        _adaboost_m1,
+        {"trees": (4000,), "splits": (3,), "rate": (0.001,), "cost": (FALSE_POSITIVE_COST,), "tried": (15,)},
+    ),
+    "score": Classifier(_score, {}),
     "perceptron": Classifier(_perceptron, {"units": (100,)}),
     "pnn": Classifier(_pnn, {"width": (0.1, 0.2, 0.35, 0.5, 1)}),
 }
-WHOLE_SETTINGS = {"degree", "trees", "splits", "units"}
+WHOLE_SETTINGS = {"degree", "trees", "splits", "units", "folds", "kept"}

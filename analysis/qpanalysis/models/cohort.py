@@ -1,6 +1,6 @@
 """The rows that a model learns from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ class Cohort:
     batch: Integers | None = None  # outcomes are shuffled only within these
     site: Integers | None = None  # what the scheme `sites` holds out
     role: Integers | None = None  # a place in ROLES, for the scheme `fixed`
+    by_fold: Floats | None = None  # outer folds × rows × features, where networks made them anew in each
 
     @classmethod
     def of(
@@ -69,7 +70,16 @@ class Cohort:
         return self.patient if self.specimen is None else self.specimen
 
     def rows(self, chosen: Flags) -> "Cohort":
-        return Cohort(**{name: part[chosen] for name, part in vars(self).items() if part is not None})
+        parts = vars(replace(self, by_fold=None))
+        return Cohort(**{name: part[chosen] for name, part in parts.items() if part is not None})
+
+    def columns(self, chosen: Integers) -> "Cohort":
+        by_fold = None if self.by_fold is None else self.by_fold[..., chosen]
+        return replace(self, values=np.ascontiguousarray(self.values[:, chosen]), by_fold=by_fold)
+
+    def in_fold(self, number: int) -> "Cohort":
+        """With the features that this place in `outer_folds` may see."""
+        return self if self.by_fold is None else replace(self, values=self.by_fold[number], by_fold=None)
 
 
 def unit_means(values: Floats | Flags, units: Integers) -> Floats:

@@ -4,6 +4,7 @@ Each maps rows of inputs to decision values: above 0 means more like the positiv
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -14,13 +15,15 @@ from qpanalysis.arrays import Flags, Floats, Integers
 KERNELS = ("rbf", "linear", "polynomial", "sigmoid")
 
 
-def kernel_matrix(kernel: str, first: Floats, second: Floats, gamma: float, degree: float) -> Floats:
+def kernel_matrix(
+    kernel: str, first: Floats, second: Floats, gamma: float, degree: float, offset: float = 0
+) -> Floats:
     products = first @ second.T
     if kernel == "rbf":
         distances = (first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) - 2 * products
         return np.asarray(np.exp(-gamma * distances))
     if kernel == "polynomial":
-        return np.asarray((gamma * products) ** int(degree))
+        return np.asarray((gamma * products + offset) ** int(degree))
     return np.tanh(gamma * products) if kernel == "sigmoid" else products
 
 
@@ -32,13 +35,16 @@ class Svm:
     support_vectors: Floats
     weights: Floats
     intercept: float
+    offset: float = 0  # within a polynomial kernel
 
     def __post_init__(self) -> None:
         if self.kernel not in KERNELS:
             raise ValueError(f"unknown kernel '{self.kernel}'")
 
     def __call__(self, inputs: Floats) -> Floats:
-        similarity = kernel_matrix(self.kernel, inputs, self.support_vectors, self.gamma, self.degree)
+        similarity = kernel_matrix(
+            self.kernel, inputs, self.support_vectors, self.gamma, self.degree, self.offset
+        )
         return similarity @ self.weights + self.intercept
 
 
@@ -113,3 +119,12 @@ DECIDERS: dict[str, type[Decider]] = {
     "trees": Trees,
     "pnn": Pnn,
 }
+
+
+def plain(part: object) -> dict[str, Any]:
+    """A dataclass of arrays as lists, for JSON."""
+    return {name: np.asarray(value).tolist() for name, value in vars(part).items()}
+
+
+def from_plain(data: dict[str, Any]) -> dict[str, Any]:
+    return {name: np.array(value) if isinstance(value, list) else value for name, value in data.items()}

@@ -10,13 +10,13 @@ import scipy
 from qpanalysis.arrays import Integers
 from qpanalysis.errors import AnalysisError
 from qpanalysis.models.cohort import Cohort
+from qpanalysis.models.combination import CLINICAL
 from qpanalysis.models.plan import Plan
-from qpanalysis.models.scores import fold_aucs, rankings, summarise
+from qpanalysis.models.scores import by_unit, fold_aucs, rankings, summarise
 from qpanalysis.models.validation import cross_validate
 from qpanalysis.statistics.estimates import Estimate
 from qpanalysis.statistics.roc import compare_aucs
 
-CLINICAL = "clinical"
 _HE = ("clustering", "morphology", "texture")
 STRATEGIES: dict[str, tuple[tuple[str, ...], int]] = {  # the families, and how many features are kept
     "I": (_HE, 30),
@@ -32,8 +32,8 @@ class Rival:
     columns: Integers
     plan: Plan
 
-    def scores(self, cohort: Cohort) -> pd.DataFrame:
-        return cross_validate(replace(cohort, values=cohort.values[:, self.columns]), self.plan)[0]
+    def scores(self, cohort: Cohort, numbers: Sequence[int] | None = None) -> pd.DataFrame:
+        return cross_validate(cohort.columns(self.columns), self.plan, numbers)[0]
 
 
 def rivals(families: Sequence[str], plan: Plan) -> dict[str, Rival]:
@@ -44,7 +44,9 @@ def rivals(families: Sequence[str], plan: Plan) -> dict[str, Rival]:
     family = np.array(families)
     found = {name: Rival(np.flatnonzero(family == name), plan) for name in dict.fromkeys(families)}
     if CLINICAL in found:
-        found = {CLINICAL: replace(found.pop(CLINICAL), plan=replace(plan, selector="none"))} | found
+        found = {
+            CLINICAL: replace(found.pop(CLINICAL), plan=replace(plan, selector="none", selector_settings={}))
+        } | found
     return found | {
         f"strategy {name}": Rival(
             np.flatnonzero(np.isin(family, members)), replace(plan, feature_count=count)
@@ -74,6 +76,16 @@ def compare_models(scores: Mapping[str, pd.DataFrame], reference: str = CLINICAL
             }
         )
     return pd.DataFrame(rows).drop(columns=["permutations", "permutation_p", "permuted_auc"])
+
+
+def pooled_delong(first: pd.DataFrame, second: pd.DataFrame) -> float:
+    """DeLong's p for two models' held-out probabilities, pooled over the folds of the first repeat.
+
+    It takes the models as fixed, so it is too small unless there is only one fold.
+    """
+    ours, theirs = (by_unit(scores[scores["repeat"] == 0]) for scores in (first, second))
+    rated = "decision" if ours["fold"].nunique() == 1 else "probability"
+    return compare_aucs(ours[rated], theirs[rated], ours["positive"], ours["group"]).p
 
 
 def auc_difference(first: pd.DataFrame, second: pd.DataFrame) -> Estimate:

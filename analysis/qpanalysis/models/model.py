@@ -9,7 +9,7 @@ from scipy import special
 
 from qpanalysis.arrays import Floats, Integers
 from qpanalysis.errors import AnalysisError
-from qpanalysis.models.deciders import DECIDERS, Decider
+from qpanalysis.models.deciders import DECIDERS, Decider, from_plain, plain
 from qpanalysis.models.plan import Candidate
 from qpanalysis.models.reduction import Reduction
 
@@ -57,9 +57,9 @@ class Model:
         return {
             "version": FORMAT_VERSION,
             "candidate": asdict(self.candidate),
-            "reduction": _plain(self.reduction),
+            "reduction": plain(self.reduction),
             "kind": next(name for name, kind in DECIDERS.items() if isinstance(self.decider, kind)),
-            "decider": _plain(self.decider),
+            "decider": plain(self.decider),
             "slope": self.slope,
             "offset": self.offset,
             "ranges": self.ranges.tolist(),
@@ -74,8 +74,8 @@ class Model:
         try:
             model = cls(
                 Candidate(**data["candidate"]),
-                Reduction(**_arrays(data["reduction"])),
-                DECIDERS[data["kind"]](**_arrays(data["decider"])),
+                Reduction(**from_plain(data["reduction"])),
+                DECIDERS[data["kind"]](**from_plain(data["decider"])),
                 float(data["slope"]),
                 float(data["offset"]),
                 np.array(data["ranges"], float).reshape(2, len(data["reduction"]["columns"])),
@@ -84,11 +84,3 @@ class Model:
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise AnalysisError(f"the model is damaged ({error!r}); restore it, or fit it again") from error
         return model
-
-
-def _plain(part: Reduction | Decider) -> dict[str, Any]:
-    return {name: np.asarray(value).tolist() for name, value in vars(part).items()}
-
-
-def _arrays(data: dict[str, Any]) -> dict[str, Any]:
-    return {name: np.array(value) if isinstance(value, list) else value for name, value in data.items()}

@@ -11,7 +11,8 @@ from qpanalysis.arrays import Integers
 from qpanalysis.errors import AnalysisError
 from qpanalysis.models.classifiers import CLASSIFIERS, WHOLE_SETTINGS
 from qpanalysis.models.cohort import Cohort
-from qpanalysis.models.reduction import Selector
+from qpanalysis.models.ranking import RANKERS
+from qpanalysis.models.reduction import KEEPING_ALL, Selector
 
 Split = Literal["patient", "row"]
 Scheme = Literal["folds", "leave_one_out", "sites", "fixed"]
@@ -45,6 +46,7 @@ class Plan:
     settings: Mapping[str, float | Sequence[float]] = field(default_factory=dict)
     balanced: bool = True  # the classes weigh the same in training
     cut_at_zero: bool = False  # a probability of 0.5 is the classifier's own boundary, not a learned one
+    selector_settings: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _check_names("split", [self.split], get_args(Split))
@@ -53,7 +55,13 @@ class Plan:
         _check_names("classifier", self._classifiers, list(CLASSIFIERS))
         known = sorted({name for chosen in self._classifiers for name in CLASSIFIERS[chosen].settings})
         _check_names(f"setting of {' or '.join(self._classifiers)}", list(self.settings), known)
-        for name, values in {"feature_count": self.feature_count, **self.settings}.items():
+        known = list(RANKERS[self.selector].settings) if self.selector in RANKERS else []
+        _check_names(f"setting of the selector {self.selector}", list(self.selector_settings), known)
+        for name, values in [
+            ("feature_count", self.feature_count),
+            *self.settings.items(),
+            *self.selector_settings.items(),
+        ]:
             _check_values(name, values)
         if self.folds < 2 or self.repeats < 1 or self.seed < 0 or not self._classifiers:
             raise AnalysisError(
@@ -67,7 +75,7 @@ class Plan:
         return [self.classifier] if isinstance(self.classifier, str) else list(self.classifier)
 
     def candidates(self) -> list[Candidate]:
-        counts = [None] if self.selector == "none" else [int(n) for n in np.ravel(self.feature_count)]
+        counts = [None] if self.selector in KEEPING_ALL else [int(n) for n in np.ravel(self.feature_count)]
         candidates = []
         for classifier in self._classifiers:
             grid = {
@@ -90,7 +98,7 @@ class Plan:
 def _check_names(what: str, names: Sequence[str], known: Sequence[str]) -> None:
     for name in names:
         if name not in known:
-            raise AnalysisError(f"'{name}' is not a {what}; choose from {', '.join(known)}")
+            raise AnalysisError(f"'{name}' is not a {what}; choose from {', '.join(known) or 'none'}")
 
 
 def _check_values(name: str, given: float | Sequence[float]) -> None:

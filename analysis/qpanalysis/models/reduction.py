@@ -1,15 +1,23 @@
 """From a table with gaps to the few standardised inputs of a classifier."""
 
+import hashlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 
 from qpanalysis.arrays import Flags, Floats, Integers
 from qpanalysis.errors import AnalysisError
 from qpanalysis.models.mrmr import Rule, select_mrmr
+from qpanalysis.models.ranking import RANKERS
 
-Selector = Literal[Rule, "pca", "none"]
+Selector = Literal[Rule, "forest", "boosting", "shuffled", "pca", "none", "raw"]
+KEEPING_ALL = "none", "raw"  # the second does not even standardise
+
+_Result = TypeVar("_Result")
+_MOST_REMEMBERED = 24
+_recent: dict[object, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -53,23 +61,48 @@ def standardise(values: Floats) -> tuple[Floats, Floats, Floats]:
     return centred, mean, scale
 
 
-def fit_reduction(values: Floats, positive: Flags, selector: Selector, count: int) -> Reduction:
+def fit_reduction(
+    values: Floats,
+    positive: Flags,
+    selector: Selector,
+    count: int,
+    patients: Integers | None = None,
+    seed: int = 0,
+    settings: Mapping[str, float] | None = None,
+) -> Reduction:
+    if selector == "raw":
+        return Reduction(np.arange(width := values.shape[1]), np.zeros(width), np.ones(width))
     standardised, mean, scale = standardise(values)
-    if selector == "pca" or selector == "none":
-        columns: Integers = np.flatnonzero(np.isfinite(scale))
-    else:
-        columns = select_mrmr(standardised, positive, count, selector)
-    if selector != "pca":
-        return Reduction(columns, mean[columns], scale[columns])
-    centred = standardised[:, columns] * scale[columns]
-    return Reduction(columns, mean[columns], np.ones(len(columns)), _whitened_components(centred, count))
+    columns: Integers = np.flatnonzero(np.isfinite(scale))
+    if selector == "pca":
+        centred = standardised[:, columns] * scale[columns]
+        components = _remembered(_whitened_components, centred)[:, :count]
+        return Reduction(columns, mean[columns], np.ones(len(columns)), components)
+    if ranker := RANKERS.get(selector):
+        patients = np.arange(len(values)) if patients is None else patients
+        options = {**ranker.settings, **(settings or {})}.values()
+        order = _remembered(ranker.rank, standardised[:, columns], positive, patients, seed, *options)
+        columns = columns[order[:count]]
+    elif selector != "none":
+        columns = select_mrmr(standardised, positive, count, cast(Rule, selector))
+    return Reduction(columns, mean[columns], scale[columns])
 
 
-def _whitened_components(centred: Floats, count: int) -> Floats:
+def _remembered(function: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Rival classifiers ask for the same costly ranking of the same training rows, one after another."""
+    key = function, *((np.shape(a), hashlib.sha1(np.ascontiguousarray(a)).digest()) for a in arguments)
+    if key not in _recent:
+        while len(_recent) >= _MOST_REMEMBERED:
+            _recent.pop(next(iter(_recent)))
+        _recent[key] = function(*arguments)
+    return cast(_Result, _recent[key])
+
+
+def _whitened_components(centred: Floats) -> Floats:
     """Principal axes, scaled so that each component has SD 1. The smaller cross-product is decomposed."""
     rows, features = centred.shape
     squares, axes = np.linalg.eigh(centred @ centred.T if rows < features else centred.T @ centred)
-    leading = np.flatnonzero(squares > 1e-12 * squares[-1])[::-1][:count]
+    leading = np.flatnonzero(squares > 1e-12 * squares[-1])[::-1]
     squares, axes = squares[leading], axes[:, leading]
     if rows < features:
         axes = centred.T @ axes / np.sqrt(squares)

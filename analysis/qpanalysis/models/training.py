@@ -37,6 +37,14 @@ def fold_decisions(cohort: Cohort, plan: Plan, fold: Fold) -> Floats:
     return _decisions(training, plan, candidates, cohort.values[fold.test])[0]
 
 
+def out_of_fold_decisions(training: Cohort, plan: Plan) -> Floats:
+    """For every training row, the decision of a model that the inner folds fitted without its patient."""
+    plan, decisions = replace(plan, scheme="folds"), np.empty(len(training.positive))
+    rows = np.concatenate([np.flatnonzero(fold.test) for fold in inner_folds(training, plan)])
+    decisions[rows] = _choose(training, plan)[1]
+    return decisions
+
+
 def _choose(training: Cohort, plan: Plan) -> tuple[Candidate, Floats, Flags]:
     """The first candidate with the best inner AUC, its held-out decisions, and their outcomes."""
     candidates, units = plan.candidates(), plan.units(training)
@@ -57,7 +65,9 @@ def _fit(training: Cohort, plan: Plan, candidates: Sequence[Candidate]) -> list[
     """Features are ranked once, and each candidate takes as many as it needs."""
     values, positive = training.values, training.positive
     counts = [candidate.feature_count or values.shape[1] for candidate in candidates]
-    ranked = fit_reduction(values, positive, plan.selector, max(counts))
+    ranked = fit_reduction(
+        values, positive, plan.selector, max(counts), training.patient, plan.seed, plan.selector_settings
+    )
     share = positive.mean() if plan.balanced else 0.5
     weights = 0.5 / np.where(positive, share, 1 - share)
     fitted = []

@@ -18,9 +18,9 @@ _SHORTEST_FOLD_UM = 150.0
 _FOLD_ELONGATION = 3.0
 _FOLD_FILL = 0.65  # of its axes' product: 0.75 for a straight band, less for winding nests of tumour
 
-_TILE_PX = 48  # at 1 µm each
+FOCUS_TILE_PX = 48  # at 1 µm each
 _MOST_TILES = 64
-_COARSEST_FOR_BLUR_UM = 1.25
+COARSEST_FOR_BLUR_UM = 1.25
 _LEAST_SHARPNESS = 1.45  # one sharp edge gives 1.5, and sharp nuclei more
 
 
@@ -79,9 +79,9 @@ def blurred_share(section: TissueSection) -> float:
     NaN with no tissue, or where pixels are too large to show focus.
     """
     downsample = max(1, 1 / _pixel_size_um(section))
-    if section.tissue.area == 0 or _pixel_size_um(section) > _COARSEST_FOR_BLUR_UM:
+    if section.tissue.area == 0 or _pixel_size_um(section) > COARSEST_FOR_BLUR_UM:
         return np.nan
-    (left, top, right, bottom), side = section.tissue.bounds, _TILE_PX * downsample
+    (left, top, right, bottom), side = section.tissue.bounds, FOCUS_TILE_PX * downsample
     step = max(side, np.sqrt(section.tissue.area / _MOST_TILES))
     x, y = np.mgrid[left:right:step, top:bottom:step].reshape(2, -1).round()
     within = shapely.contains_xy(section.tissue, x + side / 2, y + side / 2)
@@ -90,12 +90,15 @@ def blurred_share(section: TissueSection) -> float:
     if len(boxes) == 0:
         return np.nan
     images = [section.source.read(tuple(bounds), downsample) for bounds in shapely.bounds(boxes)]
-    tiles = mean_density(np.array(images), section.background)
+    blurred, telling = judge_focus(mean_density(np.array(images), section.background))
+    return float(np.average(blurred, weights=telling)) if telling.any() else np.nan
+
+
+def judge_focus(tiles: Floats) -> tuple[Flags, Flags]:
+    """Whether each tile of densities at 1 µm/px is blurred, and whether it has the contrast to tell."""
     fine, coarse = _slope(tiles, 0.7), _slope(tiles, 2.0)
-    if not coarse.any():
-        return np.nan
     # Smoothing flattens sharp edges, and changes blurred ones little, whatever the stain.
-    return float(np.average(fine < _LEAST_SHARPNESS * coarse, weights=coarse > np.median(coarse) / 4))
+    return fine < _LEAST_SHARPNESS * coarse, coarse > np.median(coarse) / 4
 
 
 def _slope(tiles: Floats, sigma: float) -> Floats:

@@ -1,6 +1,5 @@
 """Outlines of the tissue within a region."""
 
-import contourpy
 import numpy as np
 import shapely
 from scipy import ndimage
@@ -8,7 +7,7 @@ from scipy import ndimage
 from qpanalysis.arrays import Floats
 from qpanalysis.pixels import PixelSource, clip, downsample_to_fit
 from qpanalysis.segmentation.stains import TISSUE_DENSITY, mean_density
-from qpanalysis.shapes import area_of
+from qpanalysis.shapes import area_of, contoured
 
 _PIXEL_SIZE_UM = 2.0
 _SMOOTHING_UM = 2.0
@@ -32,14 +31,11 @@ def find_tissue(
     density = ndimage.grey_closing(np.minimum(density, 3 * TISSUE_DENSITY), int(_WIDEST_GAP_UM / um) | 1)
     density = ndimage.gaussian_filter(density, _SMOOTHING_UM / um)
 
-    padded = np.pad(density, 2, mode="edge")  # contours must reach past the image's edge
-    y, x = ((np.arange(n) - 1.5) * downsample for n in padded.shape)
-    contours = contourpy.contour_generator(x + bounds[0], y + bounds[1], padded, fill_type="OuterOffset")
     smallest = _SMALLEST_UM2 / pixel_size_um**2
-    pieces = []
-    for points, offsets in zip(*contours.filled(TISSUE_DENSITY, np.inf), strict=True):
-        shell, *holes = np.split(np.asarray(points), np.asarray(offsets)[1:-1])
-        if shapely.Polygon(shell).convex_hull.area >= smallest:  # lace has extent, but little area
-            pieces.append(shapely.Polygon(shell, [h for h in holes if shapely.Polygon(h).area >= smallest]))
+    pieces = [
+        shapely.Polygon(piece.exterior, [h for h in piece.interiors if shapely.Polygon(h).area >= smallest])
+        for piece in contoured(density, TISSUE_DENSITY, bounds[:2], downsample)
+        if piece.convex_hull.area >= smallest  # lace has extent, but little area
+    ]
     tissue = shapely.union_all(shapely.make_valid(shapely.simplify(pieces, downsample / 4)))
     return area_of(tissue.intersection(region))

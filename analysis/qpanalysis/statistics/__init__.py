@@ -22,6 +22,7 @@ from qpanalysis.statistics.estimates import Estimate, Verdict
 from qpanalysis.statistics.events import decode_events, merge_times
 from qpanalysis.statistics.logistic import Logistic, backward_aic, logistic_regression
 from qpanalysis.statistics.roc import compare_aucs, delong
+from qpanalysis.statistics.screen import screen
 from qpanalysis.statistics.survival import Survival, analyse_survival
 
 __all__ = [
@@ -52,6 +53,7 @@ __all__ = [
     "numbers_at_risk",
     "pearson",
     "rank_sum",
+    "screen",
     "signed_rank",
     "table_one",
     "time_dependent_auc",

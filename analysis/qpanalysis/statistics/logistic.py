@@ -25,6 +25,9 @@ class Logistic:
 
     def probability(self, predictors: pd.DataFrame) -> pd.Series:
         """For new patients; NaN for one with a missing value or an unknown level."""
+        return special.expit(self.logit(predictors))
+
+    def logit(self, predictors: pd.DataFrame) -> pd.Series:
         terms = [np.ones(len(predictors))]
         for name, levels in self.levels.items():
             column = predictors[name]
@@ -32,7 +35,7 @@ class Logistic:
                 terms.append(column.to_numpy(float, na_value=np.nan))
             else:
                 terms += [np.where(column.isin(levels), column.isin([level]), np.nan) for level in levels[1:]]
-        return pd.Series(special.expit(np.column_stack(terms) @ self.coefficients), predictors.index)
+        return pd.Series(np.column_stack(terms) @ self.coefficients, predictors.index)
 
 
 def logistic_regression(predictors: pd.DataFrame, positive: pd.Series) -> Logistic:

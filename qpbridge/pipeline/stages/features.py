@@ -9,19 +9,23 @@ from pathlib import Path
 
 import pandas as pd
 
+from qpanalysis.backbones import require_deep
 from qpanalysis.errors import AnalysisError
 from qpanalysis.features import Settings, find_feature_set
+from qpanalysis.features.embedding import EMBEDDING
 from qpbridge.errors import InputError, listing, suggestion
 from qpbridge.modelling.dataset import family_of
 from qpbridge.objects.micrometres import in_um
 from qpbridge.objects.ownership import claim
 from qpbridge.objects.table import object_table
+from qpbridge.pipeline.accounting import require_regions
 from qpbridge.pipeline.cache import Cache, Known, Table
 from qpbridge.pipeline.class_groups import class_groups
 from qpbridge.pipeline.runner import Failure
 from qpbridge.pipeline.samples import Material, gather
 from qpbridge.pipeline.sections import Problem, Section, by_region
 from qpbridge.pipeline.state import State
+from qpbridge.pipeline.weights import with_weights
 
 _MANY_CLASSES = 6
 _NEED_AN_AREA = "per_mm2|cross_k"
@@ -42,6 +46,8 @@ def chosen_sets(state: State) -> dict[str, Settings]:
     names, given = settings.sets or state.usual_sets, settings.model_extra or {}
     try:
         sets = {name: find_feature_set(name) for name in names}
+        if EMBEDDING in sets.values():
+            require_deep(f"The feature set {EMBEDDING.name}")
         known = [*type(settings).model_fields, *(found.name for found in sets.values())]
         for name in given.keys() - known:
             raise InputError(
@@ -54,13 +60,10 @@ def chosen_sets(state: State) -> dict[str, Settings]:
 
 def compute_features(state: State) -> State:
     sets, regions = chosen_sets(state), by_region(state.usable, state.reference_stain)
-    if not regions:
-        reasons = Counter(
-            f"{s.problem.reason} {s.problem.detail}".strip() for s in state.sections if s.problem
-        )
-        raise InputError(
-            f"No region could be measured: {listing(f'{why} ({n})' for why, n in reasons.most_common())}."
-        )
+    require_regions(state)
+    if not sets:
+        return state
+    sets = {name: with_weights(settings) for name, settings in sets.items()}
     groups = class_groups(state)
     state = state.settling(class_names=sorted({group for group in groups.values() if group}))
     if "populations" in sets and (count := len(state.settled.class_names)) > _MANY_CLASSES:
@@ -101,7 +104,14 @@ def compute_features(state: State) -> State:
             "Export the cells with the annotation in which they were detected."
         )
     order = {family: place for place, family in enumerate(families(state))}
-    return replace(state, features=features[sorted(features, key=lambda c: order[family_of(c)])])
+    return with_features(state, features[sorted(features, key=lambda c: order[family_of(c)])])
+
+
+def with_features(state: State, features: pd.DataFrame) -> State:
+    """With these columns after any others, for the regions that have both."""
+    return replace(
+        state, features=state.features.join(features, how="inner") if state.features.size else features
+    )
 
 
 def families(state: State) -> list[str]:

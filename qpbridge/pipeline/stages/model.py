@@ -7,7 +7,7 @@ import pandas as pd
 from qpanalysis.errors import AnalysisError
 from qpanalysis.models import CLINICAL, predictor_levels
 from qpbridge.errors import InputError, listing
-from qpbridge.modelling.dataset import Dataset, chosen_families
+from qpbridge.modelling.dataset import Dataset, chosen_columns
 from qpbridge.modelling.validation import validate
 from qpbridge.pipeline.accounting import identities, join_notes, region_table
 from qpbridge.pipeline.stages.features import families
@@ -23,22 +23,33 @@ def check_cohort(state: State) -> State:
         held_out = {s.patient for s in state.sections if s.patient and s.image.cohort in external}
         state = replace(state, patients=read_patients(state.study, held_out))
     if outcome := state.patients.outcome:
-        _datasets(state, outcome)
-        expected = [*families(state), *([CLINICAL] if state.study.model.predictors else [])]
-        chosen_families(expected, state.study.model)
+        datasets(state, outcome)
+        expected = [
+            *state.own_features,
+            *families(state),
+            *([CLINICAL] if state.study.model.predictors else []),
+        ]
+        settings = state.study.model  # the rest of a longer name is known only once it is computed
+        starts = settings.families and [name.partition(".")[0] for name in settings.families]
+        chosen_columns([f"{name}." for name in expected], settings.model_copy(update={"families": starts}))
+        if outcome.cuts and state.patients.excluded.str.endswith("between the quantiles").any():
+            state = state.noting(
+                f"The cut points of {outcome.name} ({outcome.rule}) are this cohort's own, and no clinical "
+                "limits. The model is never tested on patients who lie between them."
+            )
     return state
 
 
 def fit_model(state: State) -> State:
     if (outcome := state.patients.outcome) is None:
         return state
-    training, external = _datasets(state, outcome)
+    training, external = datasets(state, outcome)
     validation = validate(training, outcome, state.study.model, state.runner, external)
     predictions = pd.concat([validation.predictions, validation.external])
     return replace(state, validation=validation, predictions=(outcome, predictions))
 
 
-def _datasets(state: State, outcome: Outcome) -> tuple[Dataset, dict[str, Dataset]]:
+def datasets(state: State, outcome: Outcome) -> tuple[Dataset, dict[str, Dataset]]:
     """The training cohorts, and each external one."""
     settings, clinical, regions = state.study.model, state.patients.clinical, region_table(state)
     used = regions[regions["reason"].isna()]
@@ -53,10 +64,10 @@ def _datasets(state: State, outcome: Outcome) -> tuple[Dataset, dict[str, Datase
         )
     if outcome.name.casefold() in map(str.casefold, settings.predictors):
         raise InputError(f"'{outcome.name}' is the outcome, so it cannot be a predictor. Take it out.")
-    usual = ["cohort", *(["block"] if state.region_kind == "cores" else [])]
+    usual = ["cohort", *(["block"] if state.region_kind == "cores" else []), *used.filter(["site"])]
     design = {name: used[name] for name in usual if used.loc[~is_external, name].nunique() > 1}
     for name in settings.design_columns:
-        own = name in ("block", "cohort") and not clinical.has(name)
+        own = name in ("block", "cohort", "site") and name in used and not clinical.has(name)
         design[name] = used[name] if own else used["case"].map(levels(clinical.column(name)))
     data = Dataset(
         state.features.reindex(used.index),
@@ -65,6 +76,7 @@ def _datasets(state: State, outcome: Outcome) -> tuple[Dataset, dict[str, Datase
             {name: used["case"].map(clinical.typed(name)) for name in settings.predictors}, used.index
         ),
         pd.DataFrame(design, used.index),
+        tuple(features.reindex(used.index) for features in state.by_fold),
     )
     training, external = (
         data.take(~is_external),

@@ -10,7 +10,7 @@ import shapely
 
 from qpbridge.errors import InputError, listing
 from qpbridge.objects.classes import has_class
-from qpbridge.pipeline.annotations import USABLE
+from qpbridge.pipeline.annotations import NEST, USABLE
 from qpbridge.pipeline.sections import WHOLE_IMAGE, Problem, Section, by_region
 from qpbridge.pipeline.stages.carrying import carry_regions
 from qpbridge.pipeline.stages.cores import core_sections
@@ -24,7 +24,7 @@ _MARGIN_UM = 5.0  # about cells whose area is unknown
 def find_regions(state: State) -> State:
     outlines = {image: state.inventories[image.name].outlines.load() for image in state.images}
     cores = {image: found[found["object_type"] == "tmaCore"] for image, found in outlines.items()}
-    annotations = {image: _top_annotations(found, state) for image, found in outlines.items()}
+    annotations = {image: top_annotations(found, state) for image, found in outlines.items()}
     state = replace(state, region_kind=state.study.regions.kind or _usual_kind(state, cores, annotations))
     if state.region_kind == "cores":
         state = core_sections(state, cores)
@@ -44,14 +44,15 @@ def _usual_kind(
     return "annotations" if any(map(len, annotations.values())) else "images"
 
 
-def _top_annotations(outlines: gpd.GeoDataFrame, state: State) -> gpd.GeoDataFrame:
+def top_annotations(outlines: gpd.GeoDataFrame, state: State) -> gpd.GeoDataFrame:
     """Without those that were drawn to tell us something else."""
     study = state.study
     examples = [
         *study.cells.learn,
+        *(name for taught in (study.tumour, study.lymphocytes) for name in (*taught.learn, *taught.against)),
         *(("Positive", "Negative") if any(m.learn for m in study.markers.values()) else ()),
     ]
-    others = [*study.regions.ignore, USABLE, *filter(None, [study.cells.check]), *examples]
+    others = [*study.regions.ignore, USABLE, NEST, *filter(None, [study.cells.check]), *examples]
     annotations = outlines[(outlines["object_type"] == "annotation") & (outlines.area > 0)]
     classes = annotations["classification"]
     annotations = annotations[~has_class(classes, others) | has_class(classes, study.regions.include)]

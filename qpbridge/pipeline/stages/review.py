@@ -4,17 +4,25 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import shapely
 
 from qpanalysis import segmentation
+from qpanalysis.features.invasion import INVASION
+from qpanalysis.features.invasion_settings import InvasionSettings
+from qpanalysis.invasion.measures import mask_stages
 from qpbridge.errors import InputError
 from qpbridge.objects.micrometres import in_um, nuclei_um
 from qpbridge.objects.table import positions
 from qpbridge.pictures import Core, cell_strip, grid_picture, jpeg
+from qpbridge.pipeline.accounting import region_table
 from qpbridge.pipeline.annotations import Annotations
 from qpbridge.pipeline.cache import Cache, Stored, Table
-from qpbridge.pipeline.sections import by_image
+from qpbridge.pipeline.samples import Material, gather
+from qpbridge.pipeline.sections import by_image, by_region
+from qpbridge.pipeline.stages.features import chosen_sets
 from qpbridge.pipeline.state import State
+from qpbridge.pipeline.tiles import keep_pictures
 from qpbridge.slides import SlideFile
 
 _GALLERY_SECTIONS, _CELLS_A_SECTION = 7, 2
@@ -81,6 +89,31 @@ def _gallery(
         np.pad(row, [(0, 4), (0, width - row.shape[1]), (0, 0)], constant_values=255) for row in (under, over)
     ]
     return cache.keep(jpeg(np.vstack(padded)), ".jpg")
+
+
+def draw_masks(state: State) -> State:
+    """The masks of the set `invasion`, on a region of each outcome."""
+    if (settings := chosen_sets(state).get(INVASION.name)) is None:
+        return state
+    regions, outcomes = by_region(state.usable, state.reference_stain), region_table(state)["outcome"]
+    examples = outcomes[list(regions)].drop_duplicates().sort_values().head(2)
+    materials = gather(state, {region: regions[region] for region in examples.index}, {}, INVASION.needs)
+    tasks = {
+        name: partial(_masks, state.runner.cache, one, settings)
+        for name, one in materials.items()
+        if one.scan
+    }
+    for region, pictures in state.runner.run("Drawing masks", tasks).items():
+        outcome = "" if pd.isna(examples[region]) else f" ({examples[region]})"
+        caption = (
+            "If a mask is wrong, change its threshold under [features], or draw annotations of class Nest."
+        )
+        state = state.plating(f"What was measured in {region}{outcome}", caption, pictures)
+    return state
+
+
+def _masks(cache: Cache, material: Material, settings: InvasionSettings) -> dict[str, Stored]:
+    return keep_pictures(cache, mask_stages(material.sample()[0], settings))
 
 
 def check_segmentation(state: State) -> State:

@@ -19,6 +19,7 @@ from qpbridge.qupath.reading import Reader, read_image_objects
 from qpbridge.qupath.results import data_digest
 from qpbridge.study.images import Image, calibrated, describe_images, find_images
 from qpbridge.study.maps import read_maps
+from qpbridge.study.slide_choice import choose_slides
 from qpbridge.tables import clean
 
 _CELL_TYPES = ["cell", "detection"]
@@ -31,6 +32,7 @@ def read_sources(state: State, reader: Reader = "auto") -> State:
     else:
         found, inventories = find_images(study.sources, study.slide_folders), {}
     images, unused = describe_images(found, study)
+    images, left_out = choose_slides(images, study.slides)
     if layout and layout.units == "um":
         images = [replace(image, pixel_size_um=1.0) for image in images]
     if study.tissue.detect and any(image.slide for image in images):
@@ -47,7 +49,9 @@ def read_sources(state: State, reader: Reader = "auto") -> State:
         elif not layout:
             tasks[image.name] = partial(_read_file, cache, image.objects_file, image.pixel_size_um)
     inventories |= state.runner.run_or_stop("Reading objects", tasks, here=True)
-    return replace(state, images=images, unused_images=unused, maps=maps, inventories=inventories)
+    return replace(
+        state, images=images, unused_images=unused, left_out=left_out, maps=maps, inventories=inventories
+    )
 
 
 def _cell_tables(state: State, layout: CellTableLayout) -> tuple[list[Image], dict[str, Inventory]]:

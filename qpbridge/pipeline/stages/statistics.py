@@ -1,11 +1,12 @@
 """What a clinical paper reports beside the model: Table 1, who was lost, and survival."""
 
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
 from qpanalysis.errors import AnalysisError
-from qpanalysis.statistics import table_one
+from qpanalysis.statistics import Survival, table_one
 from qpbridge.modelling.survival import analyse
 from qpbridge.pipeline.accounting import model_cohorts, region_table
 from qpbridge.pipeline.state import State
@@ -14,7 +15,8 @@ from qpbridge.pipeline.state import State
 def check_statistics(state: State) -> State:
     """Stop before any long work at a column that is absent, or a coding of events that is not clear."""
     describe_patients(state)
-    _with_survival(state, None)
+    if state.study.survival:
+        survival_of(state, None)
     return state
 
 
@@ -50,24 +52,37 @@ def _table(columns: pd.DataFrame, groups: pd.Series, state: State) -> pd.DataFra
 
 
 def analyse_survival(state: State) -> State:
-    """By out-of-fold predicted class, where there is a model."""
-    probability = state.validation.predictions["probability"].dropna() if state.validation else None
-    try:
-        return _with_survival(state, probability)
-    except AnalysisError as error:  # the groups themselves may be at fault, and the model still stands
-        return state.noting(f"Survival was not analysed: {error}.")
-
-
-def _with_survival(state: State, probability: pd.Series | None) -> State:
-    if (settings := state.study.survival) is None:
+    """By out-of-fold predicted class, where there is a model; then in each external cohort."""
+    if state.study.survival is None:
         return state
-    regions = region_table(state).loc[lambda table: table["reason"].isna()]
-    group = None
-    if probability is not None and (outcome := state.patients.outcome):
-        regions, group = (
-            regions.loc[probability.index],
-            probability.rename(f"probability of {outcome.positive}"),
-        )
-    cut = None if group is None else 0.5
-    found = analyse(state.patients.clinical, settings, regions["case"], regions["patient"], group, cut)
-    return replace(state, survival=found)
+    validation, regions = state.validation, region_table(state)
+    probability = validation.predictions["probability"].dropna() if validation else None
+    analyses = {"": partial(survival_of, state, probability)}
+    if validation and probability is not None:
+        if state.study.survival.adjust:
+            analyses["unadjusted"] = partial(survival_of, state, probability, adjust=False)
+        for cohort, own in validation.external["probability"].dropna().groupby(regions["cohort"]):
+            analyses[f"in {cohort}"] = partial(survival_of, state, own)
+        for name in state.study.risk.strata:
+            levels = regions["case"].map(state.patients.clinical.typed(name))[probability.index].rename(name)
+            analyses[f"by {name}"] = partial(survival_of, state, levels, adjust=False, is_probability=False)
+    found = {}
+    for title, analysis in analyses.items():
+        try:
+            found[title] = analysis()
+        except AnalysisError as error:  # the groups themselves may be at fault, and the model still stands
+            state = state.noting(f"Survival{title and ' ' + title} was not analysed: {error}.")
+    return replace(state, survival=found.pop("", None), other_survival=found)
+
+
+def survival_of(
+    state: State, group: pd.Series | None, *, adjust: bool = True, is_probability: bool = True
+) -> Survival:
+    """`group` is by region. A probability is cut at 0.5."""
+    settings, regions = state.study.survival, region_table(state).loc[lambda table: table["reason"].isna()]
+    assert settings
+    regions, cut = regions if group is None else regions.loc[group.index], None
+    if group is not None and is_probability and (outcome := state.patients.outcome):
+        group, cut = group.rename(f"probability of {outcome.positive}"), 0.5
+    settings = settings if adjust else settings.model_copy(update={"adjust": []})
+    return analyse(state.patients.clinical, settings, regions["case"], regions["patient"], group, cut)

@@ -1,0 +1,153 @@
+"""The 716 features of a slide's maps. Lengths are in map pixels."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+from scipy import ndimage
+
+from qpanalysis.arrays import Flags, Floats, Integers
+from qpanalysis.features import Settings
+from qpanalysis.maps.clusters import Spread, distances_to_others, find_clusters, spread_of
+from qpanalysis.maps.painting import combine
+from qpanalysis.patches import SCALES
+
+THRESHOLDS = {"product": (0.05, 0.1, 0.15), "vote": (0, 1 / 3, 2 / 3)}
+USUAL_THRESHOLDS, LYMPHOCYTE_THRESHOLDS, PRODUCT_WITH_LYMPHOCYTES = (0.4, 0.5, 0.6), (0.5, 0.75), (0.25, 0.5)
+_SHAPE = ("largest_pixels", "largest_share", "largest_gap", "gap", "separation", "diameter", "c_index")
+_VALUES = ("largest_median", "median", "cv", "se", "cluster_median", "cluster_cv", "cluster_se")
+_OVERLAP = ("union", "intersection", "lymphocytes_only", "clusters_only")
+_DISTANCES = ("least_gap", "mean_gap", "least_distance", "mean_distance")
+
+_Statistics = dict[str, float]
+
+
+class MapSettings(Settings):
+    eps: Annotated[float, Field(ge=1, le=100)] = 10
+    least_pixels: Annotated[int, Field(ge=1)] = 100
+    least_lymphocyte_pixels: Annotated[int, Field(ge=1)] = 10
+
+
+def map_features(scales: Floats, lymphocytes: Floats, settings: MapSettings | None = None) -> _Statistics:
+    """From the four scales' maps and that of lymphocytes, named `<block>.<map>.<threshold>.<statistic>`."""
+    layers = combine(scales)
+    blocks = _blocks(layers, np.nan_to_num(lymphocytes), settings or MapSettings())
+    features = {
+        f"{block}.over_{round(100 * threshold):02}.{name}": float(value)
+        for block, threshold, statistics in blocks
+        for name, value in statistics.items()
+    }
+    known = {name: layer[~np.isnan(layer)] for name, layer in layers.items()}
+    features |= {f"summary.mean.{name}": _ratio(values.sum(), len(values)) for name, values in known.items()}
+    return features | {f"summary.over_50.{s}": _ratio(np.sum(known[s] > 0.5), len(known[s])) for s in SCALES}
+
+
+def _blocks(
+    layers: dict[str, Floats], lymphocytes: Floats, settings: MapSettings
+) -> Iterator[tuple[str, float, _Statistics]]:
+    area, infiltrated = np.count_nonzero(layers["mean"] > 0), lymphocytes > 0.5
+    to_lymphocytes = ndimage.distance_transform_edt(~infiltrated) if infiltrated.any() else None
+    for name, layer in layers.items():
+        for threshold in THRESHOLDS.get(name, USUAL_THRESHOLDS):
+            labels = find_clusters(layer > threshold, settings.eps, settings.least_pixels)
+            yield f"clusters.{name}", threshold, _fifteen(labels, layer)
+            if name not in SCALES:
+                yield (
+                    f"against_lymphocytes.{name}",
+                    threshold,
+                    _against(labels, infiltrated, to_lymphocytes, area),
+                )
+        for threshold in (
+            () if name in SCALES else PRODUCT_WITH_LYMPHOCYTES if name == "product" else LYMPHOCYTE_THRESHOLDS
+        ):
+            labels = find_clusters(layer + lymphocytes > threshold, settings.eps, settings.least_pixels)
+            yield f"with_lymphocytes.{name}", threshold, _fifteen(labels, layer)
+    for threshold in LYMPHOCYTE_THRESHOLDS:
+        mask = lymphocytes > threshold
+        labels = find_clusters(mask, settings.eps, settings.least_lymphocyte_pixels)
+        yield "lymphocytes.clustered", threshold, _counts(labels, area) | _shape(labels)
+        yield "lymphocytes.all", threshold, _counts(mask, area) | _unclustered(mask)
+
+
+def _fifteen(labels: Integers, layer: Floats) -> _Statistics:
+    shape = _shape(labels)
+    del shape["largest_gap"]
+    return _counts(labels, np.count_nonzero(layer > 0)) | shape | _values(labels, layer)
+
+
+def _counts(pixels: Integers | Flags, area: int) -> _Statistics:
+    count = np.count_nonzero(pixels)
+    return {"pixels": count, "share": _ratio(count, area) if count else 0}
+
+
+def _shape(labels: Integers) -> _Statistics:
+    if not labels.any():
+        return dict.fromkeys(_SHAPE, np.nan)
+    boxes = list(enumerate(ndimage.find_objects(labels), 1))
+    masks = [labels[box] == number for number, box in boxes]
+    sizes, spreads = [np.count_nonzero(mask) for mask in masks], [spread_of(mask) for mask in masks]
+    gaps = separations = [0.0]
+    if len(boxes) > 1:
+        distances = distances_to_others(labels)
+        own = [distances[box][mask] for (_, box), mask in zip(boxes, masks, strict=True)]
+        gaps, separations = [part.min() for part in own], [part.mean() for part in own]
+    largest = int(np.argmax(sizes))
+    means = (np.mean(values) for values in (gaps, separations, [spread.diameter for spread in spreads]))
+    index = _c_index(Spread(*np.sum(spreads, axis=0)))
+    return dict(
+        zip(_SHAPE, (sizes[largest], sizes[largest] / sum(sizes), gaps[largest], *means, index), strict=True)
+    )
+
+
+def _values(labels: Integers, layer: Floats) -> _Statistics:
+    if not labels.any():
+        return dict.fromkeys(_VALUES, np.nan)
+    parts = _by_cluster(labels, layer)
+    each = np.array([_described(part) for part in parts])
+    largest = each[np.argmax([len(part) for part in parts]), 0]
+    pooled = each[0] if len(parts) == 1 else _described(np.concatenate(parts))
+    return dict(zip(_VALUES, (largest, *pooled, *each.mean(axis=0)), strict=True))
+
+
+def _described(values: Floats) -> tuple[float, float, float]:
+    """The median, the coefficient of variation and the standard error."""
+    spread = values.std(ddof=1) if len(values) > 1 else 0.0
+    return float(np.median(values)), _ratio(spread, values.mean()), spread / np.sqrt(len(values))
+
+
+def _against(labels: Integers, infiltrated: Flags, distances: Floats | None, area: int) -> _Statistics:
+    clustered = labels > 0
+    parts = (
+        clustered | infiltrated,
+        clustered & infiltrated,
+        infiltrated & ~clustered,
+        clustered & ~infiltrated,
+    )
+    shares = dict(zip(_OVERLAP, (_ratio(np.count_nonzero(part), area) for part in parts), strict=True))
+    if distances is None or not clustered.any():
+        return shares | dict.fromkeys(_DISTANCES, np.nan)
+    gaps, means = np.transpose([(part.min(), part.mean()) for part in _by_cluster(labels, distances)])
+    return shares | dict(zip(_DISTANCES, (gaps.min(), gaps.mean(), means.min(), means.mean()), strict=True))
+
+
+def _unclustered(mask: Flags) -> _Statistics:
+    count = np.count_nonzero(mask)
+    spread = spread_of(mask) if count > 1 else Spread(*[np.nan] * 4)
+    return {
+        "pair_distance": _ratio(spread.every, count * (count - 1)),
+        "nearest_distance": _ratio(spread.nearest, count),
+        "c_index": _c_index(spread),
+    }
+
+
+def _by_cluster(labels: Integers, values: Floats) -> list[Floats]:
+    return [values[box][labels[box] == number] for number, box in enumerate(ndimage.find_objects(labels), 1)]
+
+
+def _c_index(spread: Spread) -> float:
+    return _ratio(spread.every - spread.nearest, spread.farthest - spread.nearest)
+
+
+def _ratio(part: float, whole: float) -> float:
+    return float(part / whole) if whole else np.nan

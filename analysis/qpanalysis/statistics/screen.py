@@ -1,0 +1,40 @@
+"""Which of many molecular signatures differ between two risk groups (Eminaga et al. 2023)."""
+
+import numpy as np
+import pandas as pd
+
+from qpanalysis.statistics.comparisons import association, benjamini_hochberg, fisher, rank_sum
+from qpanalysis.statistics.design import is_numeric, levels_of
+
+_SCREENING_P, _FEWEST_NUMBERS = 0.10, 11  # fewer distinct numbers are the names of clusters
+_SCREEN = ["signature", "patients", "test", "p"]
+_FOLLOW_UP = ["signature", "level", "high_risk", "low_risk", "odds_ratio", "low", "high", "p"]
+
+
+def screen(high_risk: pd.Series, signatures: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each signature's test; and for those with p up to 0.10, each level against the rest. A row a patient.
+
+    `q` is Benjamini and Hochberg's, across every signature, and across every level of every signature.
+    """
+    tests, follow_up = [], []
+    for name, column in signatures.items():
+        known = column.notna() & high_risk.notna()
+        column, high = column[known], high_risk[known].astype(bool)
+        if column.nunique() < 2 or high.nunique() < 2:
+            tests.append((name, len(column), "", np.nan))
+        elif is_numeric(column) and column.nunique() >= _FEWEST_NUMBERS:
+            verdict = rank_sum(column[high], column[~high])
+            tests.append((name, len(column), verdict.test, verdict.p))
+        else:
+            verdict, levels = association(pd.crosstab(high, column).to_numpy()), levels_of(column)
+            tests.append((name, len(column), verdict.test, verdict.p))
+            for level in levels[len(levels) == 2 :]:  # of two, each says the same
+                counts = pd.crosstab(high, column == level).to_numpy()
+                ratio = fisher(counts)
+                follow_up.append((name, level, *counts[::-1, 1], ratio.value, *ratio.ci, ratio.p))
+    first, second = (
+        pd.DataFrame(rows, columns=names).assign(q=lambda table: benjamini_hochberg(table["p"]))
+        for rows, names in ((tests, _SCREEN), (follow_up, _FOLLOW_UP))
+    )
+    hits = first.loc[first["p"] <= _SCREENING_P, "signature"]
+    return first, second[second["signature"].isin(hits)].reset_index(drop=True)
