@@ -49,7 +49,7 @@ def verdict(validation: Validation) -> list[str]:
     for cohort, compared in validation.comparisons.items() if validation.saved.combination else ():
         both = compared.set_index("model").loc[COMBINED]
         sentences.append(
-            f"Adding the image's score to the clinical model gives {auc_text(both)} in the {cohort} patients: "
+            f"Adding the image's score to the clinical model gives {auc_text(both)} ({cohort}): "
             f"{both['difference']:+.2f}, p = {both['difference_p']:.2g}."
         )
     sentences += [

@@ -80,8 +80,11 @@ def _propagate(similarity: Floats) -> Flags:
             own, sent, received = similarity[i], responsibility[i], availability[i]
             best, second, favourite = -np.inf, -np.inf, 0
             for k in range(count):
-                if (value := received[k] + own[k]) > second:
-                    best, second, favourite = (value, best, k) if value > best else (best, value, favourite)
+                value = received[k] + own[k]
+                if value > second:
+                    favourite = k if value > best else favourite
+                    second = min(value, best)
+                    best = max(value, best)
             sent[favourite] += (1 - _DAMPING) * (best - second) / _DAMPING
             for k in range(count):
                 sent[k] = _DAMPING * sent[k] + (1 - _DAMPING) * (own[k] - best)
