@@ -1,7 +1,7 @@
 """A table that a command was given, read as the clinical tables of a study are."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -47,6 +47,9 @@ class Rows:
         values = column(self.table, name).rename_axis("row")
         values = values.mask(is_among(values, blanking))
         return numbers(known(values)) if numeric else values
+
+    def converted(self, name: str, convert: Callable[[pd.Series], pd.Series]) -> pd.Series:
+        return convert(self.column(name))
 
     def typed(self, name: str) -> pd.Series:
         return typed(self.column(name))

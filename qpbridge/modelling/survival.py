@@ -7,14 +7,15 @@ import pandas as pd
 
 from qpanalysis import statistics
 from qpanalysis.statistics import Survival
+from qpanalysis.statistics.survival import PER_YEAR
 from qpbridge.modelling.rows import Rows
 from qpbridge.outputs import Outputs, write_json
 from qpbridge.qupath.results import file_digest
 from qpbridge.report.page import write_report
-from qpbridge.study.clinical import Clinical
+from qpbridge.study.clinical import Clinical, near_repeats
 from qpbridge.study.headings import patient_heading
 from qpbridge.study.settings import SurvivalSettings
-from qpbridge.study.values import known
+from qpbridge.study.values import days, durations, known
 from qpbridge.tables import write_csv
 
 
@@ -31,12 +32,18 @@ def analyse(
     def placed(values: pd.Series) -> pd.Series:
         return values.reindex(rows.array).set_axis(rows.index)
 
+    def elapsed(name: str) -> pd.Series:
+        if settings.start is None:
+            return placed(columns.converted(name, durations))
+        spans = columns.converted(name, days) - columns.converted(settings.start, days)
+        return placed(spans * (PER_YEAR[unit or "days"] / PER_YEAR["days"])).rename(name)
+
+    unit = settings.unit or ("days" if settings.start else None)
     status = known(columns.column(settings.event))
     event = placed(statistics.decode_events(status, settings.events, settings.censored)).rename(status.name)
-    time = placed(columns.column(settings.time, numeric=True))
+    time = elapsed(settings.time)
     if settings.follow_up:
-        last_contact = placed(columns.column(settings.follow_up, numeric=True))
-        time = statistics.merge_times(event, time, last_contact)
+        time = statistics.merge_times(event, time, elapsed(settings.follow_up))
     return statistics.analyse_survival(
         time,
         event,
@@ -44,7 +51,8 @@ def analyse(
         cut=cut,
         adjust=pd.DataFrame({name: placed(columns.typed(name)) for name in settings.adjust}, rows.index),
         patients=patients,
-        **settings.model_dump(include={"horizon_years", "unit", "allow_missing_times"}),
+        unit=unit,
+        **settings.model_dump(include={"horizon_years", "allow_missing_times"}),
     )
 
 
@@ -66,10 +74,10 @@ def survival_table(
         patient = patient_heading(rows.table.columns)
         counted = f"Rows with the same {patient} count" if patient else "Each row counts"
         notes.append(f"{counted} as one patient. If that is wrong, give --patient.")
+    patients = rows.ids(patient) if patient else None
+    notes += [] if patients is None else near_repeats(patients)
     groups = rows.typed(group) if group else None
-    found = analyse(
-        rows, settings, rows.table.index.to_series(), rows.ids(patient) if patient else None, groups, cut
-    )
+    found = analyse(rows, settings, rows.table.index.to_series(), patients, groups, cut)
     options = settings.model_dump() | {"group": group, "cut": cut, "patient": patient, "where": where}
     with outputs.replacing(
         {"settings": options, "inputs": {path.name: file_digest(path)}, "notes": notes}

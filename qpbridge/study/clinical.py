@@ -1,7 +1,7 @@
 """Clinical tables, joined by patient and filtered."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -40,15 +40,22 @@ class Clinical:
 
     def column(self, name: str, *, numeric: bool = False, blanking: Iterable[str] = ()) -> pd.Series:
         """Each case's value, from whichever tables have the column. Values in `blanking` are missing."""
+
+        def read(texts: pd.Series) -> pd.Series:
+            texts = texts.mask(is_among(texts, blanking))
+            return numbers(known(texts)) if numeric else texts
+
+        return self.converted(name, read)
+
+    def converted(self, name: str, convert: Callable[[pd.Series], pd.Series]) -> pd.Series:
+        """Each table's column is converted on its own, while its file and rows can still be named."""
         if not self.has(name):
             files = listing(cases.table.attrs["path"] for cases in self._tables) or "the study"
             headings = [heading for cases in self._tables for heading in cases.table.columns]
             raise InputError(f"There is no column '{name}' in {files}. {suggestion(name, headings)}")
         found = []
         for table, patients, of_specimens in (cases for cases in self._tables if _has(cases.table, name)):
-            values = column(table, name)
-            values = values.mask(is_among(values, blanking))
-            values = (numbers(known(values)) if numeric else values).set_axis(patients.index)
+            values = convert(column(table, name)).set_axis(patients.index)
             found.append((values if of_specimens else self.patient_of.map(values)).dropna())
         return self._agreed(pd.concat(found), f"'{name}'").reindex(self.cases).rename(name)
 
@@ -100,13 +107,22 @@ def near_misses(these: Iterable[str], those: Iterable[str]) -> dict[str, str]:
     return {one: by_skeleton[s] for one, s in zip(first, _skeleton(first), strict=True) if s in by_skeleton}
 
 
+def near_repeats(ids: Iterable[str]) -> list[str]:
+    """A note, if some identifiers differ only as near misses do. They still count as different patients."""
+    distinct = pd.Series(list(ids), dtype="str").dropna().drop_duplicates()
+    alike = distinct[_skeleton(distinct).duplicated(keep=False)]
+    close = [" and ".join(map(repr, group)) for _, group in alike.groupby(_skeleton(alike))]
+    title = "Nearly the same, but counted as different patients; correct them if they are one"
+    return [f"{title} ({len(close)}): {listing(close, 200)}."] if close else []
+
+
 def _skeleton(ids: pd.Series) -> pd.Series:
     unpadded = (
         ids.str.casefold()
         .str.replace(r"\.0$", "", regex=True)
         .str.replace(r"(?<!\d)0+(?=\d)", "", regex=True)
     )
-    return unpadded.str.replace(r"[\s_./-]", "", regex=True)
+    return unpadded.str.replace("[\\s_./#\u2010-\u2015-]", "", regex=True)
 
 
 def _read_cases(source: ClinicalSettings) -> _Cases:

@@ -1,19 +1,22 @@
 """TMA maps: which patient's tissue is at each place in a block."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from qpbridge.errors import InputError, listing, suggestion
+from qpbridge.study.clinical import near_misses
 from qpbridge.study.settings import MapSettings
 from qpbridge.tables import MISSING, clean, column, read_grid, read_table
 
-_EMPTY = MISSING | {"-", "–", "empty", "blank", "missing"}
+_EMPTY = MISSING | {"-", "–", "—", "empty", "blank", "missing"}
 _LARGEST_SIDE = 702  # row ZZ
+_LONGEST_HEADING = len("Row 100")
 
 
 @dataclass(frozen=True)
@@ -59,14 +62,24 @@ def read_maps(sources: Sequence[MapSettings], blocks: Sequence[str]) -> dict[str
                     f"Block {block} has two maps, {maps[block].file} and {found.file}. Keep one."
                 )
             maps[block] = found
+    unused, unmapped = (
+        [b for b in these if b not in those] for these, those in ((maps, blocks), (blocks, maps))
+    )
+    for block, image_block in near_misses(unused, unmapped).items():
+        raise InputError(
+            f"{maps[block].file} has the block '{block}', but the images have '{image_block}'. "
+            "Spell them alike."
+        )
     return maps
 
 
 def _read_list(source: MapSettings) -> dict[str, TmaMap]:
     table = read_table(source.file, source.sheet)
-    labels, patients = (column(table, str(name)) for name in (source.core_column, source.patient_column))
+    labels, patients = _labels(table, str(source.core_column)), column(table, str(source.patient_column))
     blocks = column(table, source.block_column) if source.block_column else source.block
     entries = pd.DataFrame({"block": blocks, "label": labels, "patient": patients}).dropna(subset="patient")
+    if entries.empty:
+        raise InputError(f"{source.file} names no patient in '{patients.name}'. Fill the map in.")
     if len(blank := entries.index[entries.isna().any(axis=1)]):
         raise InputError(
             f"{source.file}: rows {listing(blank)} name a patient but no core or block. Fill them in."
@@ -82,6 +95,22 @@ def _read_list(source: MapSettings) -> dict[str, TmaMap]:
     return {str(block): TmaMap(source.file, rows, False, True) for block, rows in entries.groupby("block")}
 
 
+def _labels(table: pd.DataFrame, name: str) -> pd.Series:
+    """From one column, or from two that are named as in `Row + Column`."""
+    if name.count("+") != 1 or name in table:
+        return column(table, name)
+    rows, columns = (column(table, part) for part in name.split("+"))
+
+    def label(row: str, place: str) -> str:
+        both = normal_label(f"{row}-{place}")
+        if re.fullmatch(r"[1-9]\d{0,2}-[1-9]\d{0,2}", both) and int(row) <= _LARGEST_SIDE:
+            return core_label(int(row) - 1, int(place) - 1)
+        return both
+
+    given = rows.notna() & columns.notna()
+    return rows[given].combine(columns[given], label).reindex(table.index)
+
+
 def _read_drawn(source: MapSettings) -> dict[str, TmaMap]:
     grid = read_grid(source.file, source.sheet)
     rows, columns = np.nonzero((grid != "").to_numpy())
@@ -90,20 +119,36 @@ def _read_drawn(source: MapSettings) -> dict[str, TmaMap]:
             f"{source.file} is not a TMA map: it is empty, or has over {_LARGEST_SIDE} rows or columns."
         )
     cells = grid.to_numpy()[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
-    # Only headings can tell a title above the grid from a nearly empty first row.
-    top = next((n for n in range(len(cells) - 1) if _are_headings(cells[n, 1:], cells[n + 1 :, 0])), None)
-    body = cells if top is None else cells[top + 1 :, 1:]
+    headed = _headed(cells)
+    body = cells if headed is None else headed[1:, 1:]
     row, place = np.indices(body.shape).reshape(2, -1)
-    if top is None:
+    if headed is None:
         labels = [*map(core_label, row, place)]
     else:
-        labels = [
-            normal_label(f"{cells[top + 1 + r, 0]}-{cells[top, 1 + c]}")
-            for r, c in zip(row, place, strict=True)
-        ]
+        down, across = (_bare(texts) for texts in (headed[1:, 0], headed[0, 1:]))
+        labels = [normal_label(f"{down[r]}-{across[c]}") for r, c in zip(row, place, strict=True)]
     patients = _patients(pd.Series(body.ravel(), dtype="str"))
     places = pd.DataFrame({"row": row, "column": place, "label": labels, "patient": patients})
-    return {str(source.block): TmaMap(source.file, places, True, top is not None)}
+    return {str(source.block): TmaMap(source.file, places, True, headed is not None)}
+
+
+def _headed(cells: NDArray[np.object_]) -> NDArray[np.object_] | None:
+    """The grid with its headings, if it has them, less titles, footnotes and the gaps between sectors.
+
+    Only headings can tell a title from a nearly empty row, or a gap from a row of empty places.
+    """
+    cells = cells[(cells != "").any(axis=1)]
+    while len(cells) and len(cells[-1, 0]) > _LONGEST_HEADING and set(cells[-1, 1:]) <= {"", cells[-1, 0]}:
+        cells = cells[:-1]
+    for top in range(len(cells) - 1):
+        grid = cells[top:, (cells[top:] != "").any(axis=0)]
+        if _are_headings(_bare(grid[0, 1:]), _bare(grid[1:, 0])):
+            return grid
+    return None
+
+
+def _bare(headings: Iterable[str]) -> list[str]:
+    return [re.sub(r"(?i)^(row|col(umn)?)\W*", "", text) for text in headings]
 
 
 def _are_headings(across: Sequence[str], down: Sequence[str]) -> bool:

@@ -52,7 +52,9 @@ def test_gzip_and_workbooks(tmp_path):
         book.active.append(row)
     book.save(tmp_path / "t.xlsx")
     assert_clean(read_table(tmp_path / "t.xlsx"))
-    book.create_sheet("Key").append(["a", "b"])
+    book.create_sheet("Key")
+    for row in (["a", "b"], ["c", "d"]):
+        book["Key"].append(row)
     book.save(tmp_path / "t.xlsx")
     assert_clean(read_table(tmp_path / "t.xlsx", "Sheet"))
     with pytest.raises(InputError, match="several sheets"):

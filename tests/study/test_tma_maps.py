@@ -15,6 +15,10 @@ HEADED = "Block 1,,,,\n,1,2,3,4\n" + "\n".join(
     f"{letter},{','.join(row)}" for letter, row in zip("ABC", BLOCK, strict=True)
 )
 LISTED = "Core;Case\n" + "\n".join(f"{'abc'[r]}0{c + 1};{p}" for (r, c), p in np.ndenumerate(BLOCK) if p)
+SECTORS = (
+    "Row,Col 1,Col 2,,Col 3,Col 4\nRow A,,P1,,P2,P3\n\nRow B,P4,P5,,-,P6\nRow C,P7,P8,,P9,P10\nCut in May"
+)
+BY_PLACE = "Row,Column,Case\n" + "\n".join(f"{r + 1},{c + 1},{p}" for (r, c), p in np.ndenumerate(BLOCK))
 LIST_COLUMNS = {"core_column": "core", "patient_column": "case"}
 
 
@@ -44,7 +48,16 @@ def patients(truth, tma_map, mounted=None, named=False):
 
 
 @pytest.mark.parametrize("named", [False, True])
-@pytest.mark.parametrize(("text", "settings"), [(PLAIN, {}), (HEADED, {}), (LISTED, LIST_COLUMNS)])
+@pytest.mark.parametrize(
+    ("text", "settings"),
+    [
+        (PLAIN, {}),
+        (HEADED, {}),
+        (SECTORS, {}),
+        (LISTED, LIST_COLUMNS),
+        (BY_PLACE, LIST_COLUMNS | {"core_column": "Row + Column"}),
+    ],
+)
 def test_every_form_of_map_gives_each_core_its_patient(tma_map, text, settings, named):
     assert patients(BLOCK, tma_map(text, **settings), named=named) == BLOCK.ravel().tolist()
 
@@ -100,3 +113,11 @@ def test_repeated_labels_are_refused(tma_map):
 def test_labels():
     assert {normal_label(text) for text in ("A1", "a01", "A-1", "A 1", "1-A")} == {"A-1"}
     assert all(place_of(core_label(row, 4)) == (row, 4) for row in range(702))
+
+
+def test_a_list_with_no_patient_or_a_misspelt_block_is_refused(tma_map, tmp_path):
+    with pytest.raises(InputError, match="names no patient"):
+        tma_map("Core,Case\nA1,", **LIST_COLUMNS)
+    (tmp_path / "map.csv").write_text("Block,Core,Case\nTMA 01,A1,P1")
+    with pytest.raises(InputError, match="block 'TMA 01', but the images have 'TMA1'"):
+        read_maps([MapSettings(file=tmp_path / "map.csv", block_column="Block", **LIST_COLUMNS)], ["TMA1"])
