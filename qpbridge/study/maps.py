@@ -141,7 +141,7 @@ def _headed(cells: NDArray[np.object_]) -> NDArray[np.object_] | None:
     while len(cells) and len(cells[-1, 0]) > _LONGEST_HEADING and set(cells[-1, 1:]) <= {"", cells[-1, 0]}:
         cells = cells[:-1]
     for top in range(len(cells) - 1):
-        grid = cells[top:, (cells[top:] != "").any(axis=0)]
+        grid: NDArray[np.object_] = cells[top:, (cells[top:] != "").any(axis=0)]
         if _are_headings(_bare(grid[0, 1:]), _bare(grid[1:, 0])):
             return grid
     return None

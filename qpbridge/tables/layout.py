@@ -48,10 +48,10 @@ def read_table(path: Path, sheet: str | None = None) -> pd.DataFrame:
     }
     if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
         raise InputError(f"{path} has more than one column named {listing(repeated)}. Rename them.")
-    rows = _data_rows([grid.columns[n] for n in names], rows[heading], rows[heading + 1 :])
+    body = _data_rows([grid.columns[n] for n in names], rows[heading], rows[heading + 1 :])
     missing = pa.array(MISSING, pa.large_string())
-    columns = {name: _values(_taken(grid.columns[n], rows), missing) for n, name in names.items()}
-    table = as_frame(columns, grid.rows[rows])
+    columns = {name: _values(_taken(grid.columns[n], body), missing) for n, name in names.items()}
+    table = as_frame(columns, grid.rows[body])
     table.attrs["path"] = path
     if grid.separator == ";":
         table.attrs["decimal"] = decimal_mark(table.head(_SAMPLED_ROWS))
