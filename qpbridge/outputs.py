@@ -4,6 +4,7 @@ import hashlib
 import json
 import platform
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from qpbridge.errors import InputError, listing
+from qpbridge.locking import locked
 
 IDENTITY = ("region", "block", "label", "cohort", "patient")  # the first columns of a table of regions
-LIBRARIES = (
+_LIBRARIES = (
     "numpy",
     "scipy",
     "pandas",
@@ -24,8 +26,12 @@ LIBRARIES = (
     "numba",
     "openslide-bin",
     "onnxruntime",
+    "pillow",
+    "statsmodels",
+    "torch",
+    "timm",
 )
-_RECORD = "run.json"
+_RECORD, _DRAFT = "run.json", ".unfinished-"
 
 
 class Outputs:
@@ -47,30 +53,36 @@ class Outputs:
     def replacing(self, record: dict[str, Any]) -> Iterator[Path]:
         """An empty folder to write in. Its files, and `record` as run.json, move in once all are written."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self.folder, prefix=".unfinished-") as scratch:
-            draft = Path(scratch)
-            yield draft
-            files = sorted(path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file())
-            earlier = self._earlier_files()
-            if foreign := [n for n in [*files, _RECORD] if (self.folder / n).exists() and n not in earlier]:
-                raise InputError(
-                    f"{self.folder} holds {listing(foreign)}, which qpbridge did not write. "
-                    "Move them, or choose another folder with --out."
-                )
-            for name in sorted(earlier - {_RECORD}):
-                (self.folder / name).unlink(missing_ok=True)
-            for parent in sorted({up for name in earlier for up in Path(name).parents[:-1]}, reverse=True):
-                with suppress(OSError):  # the user keeps something in it
-                    (self.folder / parent).rmdir()
-            versions = {name: metadata.version(name) for name in ("qpbridge", *LIBRARIES)}
-            versions["python"] = platform.python_version()
-            write_json(
-                {"format": 1, "command": self._command, "versions": versions, **record, "outputs": files},
-                draft / _RECORD,
+        with locked(self.folder) as alone:
+            for left_behind in self.folder.glob(f"{_DRAFT}*") if alone else ():
+                shutil.rmtree(left_behind, ignore_errors=True)
+            with tempfile.TemporaryDirectory(dir=self.folder, prefix=_DRAFT) as scratch:
+                yield Path(scratch)
+                self._move_in(Path(scratch), record)
+
+    def _move_in(self, draft: Path, record: dict[str, Any]) -> None:
+        """Wherever this is cut short, the folder holds files of one run only, and run.json owns up to it."""
+        files = sorted(path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file())
+        earlier = self._earlier_files()
+        if foreign := [n for n in [*files, _RECORD] if (self.folder / n).exists() and n not in earlier]:
+            raise InputError(
+                f"{self.folder} holds {listing(foreign)}, which qpbridge did not write. "
+                "Move them, or choose another folder with --out."
             )
-            for name in [_RECORD, *files]:
-                (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (draft / name).replace(self.folder / name)
+        old, heading = sorted(earlier - {_RECORD}), {"format": 1, "command": self._command}
+        versions = {"qpbridge": metadata.version("qpbridge"), **library_versions()}
+        versions["python"] = platform.python_version()
+        write_json({**heading, "versions": versions, **record, "outputs": files}, draft / _RECORD)
+        write_json({**heading, "unfinished": True, "outputs": sorted({*old, *files})}, draft / _DRAFT)
+        (draft / _DRAFT).replace(self.folder / _RECORD)
+        for name in sorted(old, key=_turn, reverse=True):
+            (self.folder / name).unlink(missing_ok=True)
+        for parent in sorted({up for name in old for up in Path(name).parents[:-1]}, reverse=True):
+            with suppress(OSError):  # the user keeps something in it
+                (self.folder / parent).rmdir()
+        for name in [*sorted(files, key=_turn), _RECORD]:
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).replace(self.folder / name)
 
     def _earlier(self) -> dict[str, Any]:
         try:
@@ -83,6 +95,20 @@ class Outputs:
             return set()
         root = self.folder.resolve()
         return {name for name in map(str, names) if root in (root / name).resolve().parents} | {_RECORD}
+
+
+def _turn(name: str) -> tuple[bool, bool]:
+    """What makes a folder look whole comes last and goes first: the report, and before it the manifests."""
+    return name.endswith(".html"), name.endswith(".json")
+
+
+def library_versions() -> dict[str, str]:
+    """Of those that our numbers depend on, and that are installed."""
+    versions = {}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
 
 
 def file_name(text: str) -> str:

@@ -67,6 +67,7 @@ def predict(
     sheet: str | None = None,
     write_back: bool = False,
     workers: int | None = None,
+    scheduler: str | None = None,
 ) -> Predicted:
     file, outputs = model_file(model), Outputs(out, "predict", [source, *clinical])
     saved = load_model(file)
@@ -82,7 +83,7 @@ def predict(
     options = {"clinical": clinical, "maps": maps, "pixel_size_um": pixel_size_um, "sheet": sheet}
     if not is_study_file(source):
         options["method"] = str(saved.recipe.get("settings", {}).get("method", "mi2021"))
-    with study_of([source], workers, **options) as (study, runner, path):
+    with study_of([source], workers, scheduler, **options) as (study, runner, path):
         study, settled = follow_recipe(study, saved.recipe, file) if saved.recipe else (study, None)
         state = measure(study.model_copy(update=_NOT_TRAINING), runner, settled)
         regions = region_table(state).loc[state.features.index]

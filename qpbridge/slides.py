@@ -16,6 +16,7 @@ from PIL import Image
 
 from qpanalysis.arrays import Rgb
 from qpanalysis.pixels import Bounds
+from qpbridge.digests import remembered
 from qpbridge.errors import InputError
 
 SUFFIXES = {".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".bif", ".tif", ".tiff", ".png", ".jpg", ".jpeg"}
@@ -115,6 +116,9 @@ class SlideFile:
     @functools.cached_property
     def fingerprint(self) -> str:
         """SHA-256 of the sizes and of 64 MB spread evenly through the file: all of a smaller one."""
+        return remembered(self.path, ("sampled", _SAMPLED_MB, self.size), self._sampled_digest)
+
+    def _sampled_digest(self) -> str:
         length = self.path.stat().st_size
         digest = hashlib.sha256(repr((length, self.size)).encode())
         with self.path.open("rb") as file:

@@ -5,7 +5,18 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from qpbridge.commands.options import Clinical, Maps, OutFolder, PixelSize, Sheet, Workers, names, pairs, text
+from qpbridge.commands.options import (
+    Clinical,
+    Maps,
+    OutFolder,
+    PixelSize,
+    Scheduler,
+    Sheet,
+    Workers,
+    names,
+    pairs,
+    text,
+)
 
 _Where = Annotated[
     list[str] | None,
@@ -155,6 +166,7 @@ def predict(
     sheet: Sheet = None,
     write_back: Annotated[bool, typer.Option(help="Whether to put the results into the project.")] = False,
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Apply a saved model to new patients. Where their outcomes are known, also score it."""
     from qpbridge.prediction import predict
@@ -170,6 +182,7 @@ def predict(
         sheet=sheet,
         write_back=write_back,
         workers=workers,
+        scheduler=scheduler,
     )
     print(*predicted.notes, f"Open {out / 'predictions.csv'}", sep="\n")
     if predicted.has_failures:

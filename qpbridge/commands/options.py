@@ -13,7 +13,10 @@ PixelSize = Annotated[
     typer.Option("--pixel-size", metavar="UM", min=0.001, help="µm per pixel, in place of what is recorded."),
 ]
 Workers = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Processes to use; by default one a core.")
+    int | None, typer.Option(min=1, metavar="N", help="Processes on this machine; by default one a core.")
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDR", help="A Dask scheduler, whose workers share your disks.")
 ]
 Sheet = Annotated[
     str | None, typer.Option(metavar="NAME", help="The sheet to read, if a workbook has several.")

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from qpbridge.commands.options import Clinical, Maps, Method, OutFolder, PixelSize, Sheet, Workers
+from qpbridge.commands.options import Clinical, Maps, Method, OutFolder, PixelSize, Scheduler, Sheet, Workers
 
 _Study = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
 _Engine = Annotated[Literal["builtin", "qupath"], typer.Option(help="Who finds cores, tissue and cells.")]
@@ -87,7 +87,7 @@ def check(study: _Study, workers: Workers = None) -> None:
     print(*summary(state), sep="\n")
     if has_failures(state):
         raise typer.Exit(1)
-    print("The study is ready to run.")
+    print(f"The study is ready to run: qpbridge run {study}")
 
 
 def run(
@@ -96,6 +96,7 @@ def run(
         Path | None, typer.Option(metavar="DIR", help="By default, `results` beside the study.")
     ] = None,
     workers: Workers = None,
+    scheduler: Scheduler = None,
     write_back: Annotated[
         bool, typer.Option(help="Whether to put the results into the QuPath project.")
     ] = True,
@@ -104,8 +105,30 @@ def run(
     from qpbridge.pipeline.run import run_study
     from qpbridge.pipeline.summary import has_failures, summary
 
-    finished = run_study(study, out, workers=workers, write_back=write_back)
+    finished = run_study(study, out, workers=workers, scheduler=scheduler, write_back=write_back)
     print(*summary(finished.state), sep="\n")
-    print(*finished.in_qupath, f"Open {finished.out / 'report.html'}", sep="\n")
-    if has_failures(finished.state):
+    runner, failed = finished.state.runner, has_failures(finished.state)
+    print(f"Tasks: {runner.computed:,} run, {runner.reused:,} from the cache.", *finished.in_qupath, sep="\n")
+    if failed:
+        print("What FAILED is left out of the results. Mend it and run again: only that is redone.")
+    print(f"Open {finished.out / 'report.html'}")
+    if failed:
         raise typer.Exit(1)
+
+
+def cache(
+    study: _Study,
+    clear: Annotated[bool, typer.Option("--clear", help="Delete all of it.")] = False,
+    unused: Annotated[
+        bool, typer.Option("--unused", help="Delete only what the last finished run did not need.")
+    ] = False,
+) -> None:
+    """Show the size of a study's cache, or clear it."""
+    from qpbridge.pipeline.upkeep import CACHE_FOLDER, cache_size, clear_cache
+
+    if clear or unused:
+        print(f"Deleted {clear_cache(study, only_unused=unused)}.")
+    whole, spare = cache_size(study)
+    print(f"{study.parent / CACHE_FOLDER} holds {whole}.")
+    if spare.files:
+        print(f"The last finished run did not need {spare}. To delete those, add --unused.")

@@ -4,12 +4,12 @@ import dataclasses
 import functools
 import hashlib
 import json
+import os
 import typing
 import uuid
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any, Generic, Self, TypeVar
 
@@ -24,9 +24,10 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, Typ
 from pydantic_core import core_schema
 
 import qpanalysis
-from qpbridge.outputs import LIBRARIES
+from qpbridge.digests import LARGE_BYTES, file_digest, sealed, unsealed
+from qpbridge.outputs import library_versions
 from qpbridge.qupath.install import script_paths
-from qpbridge.qupath.results import file_digest
+from qpbridge.stopping import RunError, is_full_disk
 
 _Result = TypeVar("_Result")
 
@@ -54,8 +55,8 @@ class Stored:
     @classmethod
     def _stored(cls, fields: dict[str, Any], info: ValidationInfo) -> Self:
         path = Path(str(info.context), Path(fields["path"]).name)
-        if not path.is_file():
-            raise ValueError("the file has been deleted")
+        if (file_digest(path) or "")[:32] != path.name.partition(".")[0]:
+            raise ValueError("the file is damaged or deleted")
         return cls(**fields | {"path": path})
 
 
@@ -116,18 +117,17 @@ class Cache:
 
     def put_array(self, rows: Iterable[ArrayLike], row_shape: tuple[int, ...], kind: DTypeLike) -> Array:
         """Written as the rows come, so that they need not fit in memory."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        unfinished, count = self.folder / f"{uuid.uuid4().hex}.part", 0
-        header = {"descr": np.dtype(kind).str, "fortran_order": False, "shape": (0, *row_shape)}
-        with unfinished.open("w+b") as file:
-            np.lib.format.write_array_header_1_0(file, header)  # which leaves room for the count to grow
-            for row in rows:
-                count += bool(file.write(np.asarray(row, kind).reshape(row_shape).tobytes()))
-            file.seek(0)
-            np.lib.format.write_array_header_1_0(file, header | {"shape": (count, *row_shape)})
-            file.seek(0)
-            name = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-        return Array(unfinished.replace(self.folder / f"{name}.npy"), count)
+        header, count = {"descr": np.dtype(kind).str, "fortran_order": False, "shape": (0, *row_shape)}, 0
+        with self._draft() as draft:
+            with draft.open("w+b") as file:
+                np.lib.format.write_array_header_1_0(file, header)  # which leaves room for the count to grow
+                for row in rows:
+                    count += bool(file.write(np.asarray(row, kind).reshape(row_shape).tobytes()))
+                file.seek(0)
+                np.lib.format.write_array_header_1_0(file, header | {"shape": (count, *row_shape)})
+                file.seek(0)
+                name = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+            return Array(self._finish(draft, f"{name}.npy"), count)
 
     def workspace(self, key: str) -> Path:
         """Where a task may keep its unfinished work, to go on from if it is run again."""
@@ -139,31 +139,74 @@ class Cache:
     def get(self, task: partial[_Result], key: str) -> tuple[_Result] | None:
         for folder in filter(None, (self.folder, self.also_read)):
             with suppress(OSError, ValueError):  # absent or damaged: it is computed again
-                stored = json.loads((folder / f"{key}.task").read_bytes())
+                stored = json.loads(unsealed(folder / f"{key}.task"))
                 return (_adapter(task.func).validate_python(stored, context=folder),)
         return None
 
     def compute(self, task: partial[_Result], key: str) -> _Result:
         result = task()
-        self._write(f"{key}.task", json.dumps(_adapter(task.func).dump_python(result)).encode())
+        name = f"{key}.task"
+        self._write(name, sealed(name, json.dumps(_adapter(task.func).dump_python(result)).encode()))
         return result
 
     def _write(self, name: str, content: bytes) -> Path:
+        try:
+            with self._draft() as draft:
+                draft.write_bytes(content)
+                return self._finish(draft, name)
+        except OSError as error:  # every other task would fail the same way
+            if is_full_disk(error):
+                raise
+            raise RunError(f"The cache {self.folder} cannot be written ({error.strerror}).") from error
+
+    @contextmanager
+    def _draft(self) -> Iterator[Path]:
         self.folder.mkdir(parents=True, exist_ok=True)
-        unfinished = self.folder / f"{uuid.uuid4().hex}.part"
-        unfinished.write_bytes(content)
-        return unfinished.replace(self.folder / name)
+        draft = self.folder / f"{uuid.uuid4().hex}.part"
+        try:
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _finish(self, draft: Path, name: str) -> Path:
+        if (
+            draft.stat().st_size >= LARGE_BYTES
+        ):  # its digest will be remembered, so it must outlast a power cut
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+        try:
+            return draft.replace(self.folder / name)
+        except PermissionError:  # Windows, if another worker has the same content open
+            if file_digest(draft) != file_digest(self.folder / name):
+                raise
+            return self.folder / name
 
 
 def task_key(task: partial[Any]) -> str:
-    recipe = [code_version(), task.func.__module__, task.func.__qualname__, task.args, task.keywords]
-    return hashlib.sha256(json.dumps(recipe, default=_identity).encode()).hexdigest()[:32]
+    return task_keys([task])[0]
+
+
+def task_keys(tasks: Iterable[partial[Any]]) -> list[str]:
+    """An input that many of them share is read once."""
+    seen: dict[int, tuple[object, str]] = {}  # each input is held, so that no other takes its id
+
+    def digest(value: object) -> str:
+        return hashlib.sha256(json.dumps(value, default=shared).encode()).hexdigest()[:32]
+
+    def shared(value: object) -> str:
+        if id(value) not in seen:
+            seen[id(value)] = value, digest(_identity(value))
+        return seen[id(value)][1]
+
+    return [
+        digest([code_version(), t.func.__module__, t.func.__qualname__, t.args, t.keywords]) for t in tasks
+    ]
 
 
 @functools.cache
 def code_version() -> str:
     """Changes with any of our files, or with a library that our numbers depend on."""
-    digest = hashlib.sha256(repr([metadata.version(name) for name in LIBRARIES]).encode())
+    digest = hashlib.sha256(repr(library_versions()).encode())
     packages = Path(__file__).parents[1], Path(qpanalysis.__file__).parent
     files = [
         path for package in packages for path in sorted(package.rglob("*")) if "__pycache__" not in path.parts
@@ -178,26 +221,20 @@ def _identity(value: Any) -> object:
     if hasattr(value, "fingerprint"):
         return value.fingerprint
     if isinstance(value, Path):
-        return _digest(value, value.stat().st_mtime_ns if value.is_file() else None)
+        return sorted(value.iterdir()) if value.is_dir() else file_digest(value)
     if isinstance(value, shapely.Geometry):
         return hashlib.sha256(value.wkb).hexdigest()
     if isinstance(value, np.ndarray | np.generic):
         return (
             value.tolist()
             if value.dtype == object
-            else [value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+            else [value.shape, value.dtype.str, hashlib.sha256(value.tobytes()).hexdigest()]
         )
     if isinstance(value, BaseModel):
         return dict(value)
     if dataclasses.is_dataclass(value):
         return [getattr(value, field.name) for field in dataclasses.fields(value)]
     raise TypeError(f"a task cannot take a {type(value).__name__}")
-
-
-@functools.lru_cache(maxsize=16)
-def _digest(path: Path, _modified: int | None) -> str | None:
-    """Every slide's task may name one large file of weights."""
-    return file_digest(path)
 
 
 @functools.cache

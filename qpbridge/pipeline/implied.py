@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from qpbridge.errors import InputError
-from qpbridge.pipeline.cache import Cache
-from qpbridge.pipeline.run import CACHE_FOLDER
+from qpbridge.pipeline.run import study_runner
 from qpbridge.pipeline.runner import Runner, scratch_runner
 from qpbridge.study.init import init_study
 from qpbridge.study.loading import load_study
@@ -20,10 +19,12 @@ def is_study_file(path: Path) -> bool:
 
 @contextmanager
 def study_of(
-    sources: Sequence[Path], workers: int | None, **options: Any
+    sources: Sequence[Path], workers: int | None, scheduler: str | None = None, **options: Any
 ) -> Iterator[tuple[Study, Runner, Path]]:
     """A study, its runner and its file: the one given, else what `init` would write with these options."""
     if not any(map(is_study_file, sources)):
+        if scheduler:
+            raise InputError("--scheduler needs a study file, for its cache. Write one with `init`.")
         with scratch_runner(workers) as runner:
             [path, *_] = init_study(sources, runner.cache.folder / "study.toml", **options)
             try:
@@ -37,4 +38,6 @@ def study_of(
         return
     if len(sources) > 1 or any(options.values()):
         raise InputError("A study file names its own sources, tables, maps and pixel size. Give it alone.")
-    yield load_study(sources[0]), Runner(Cache(sources[0].parent / CACHE_FOLDER), workers), sources[0]
+    study = load_study(sources[0])
+    with study_runner(sources[0], study, "measure", workers, scheduler) as runner:
+        yield study, runner, sources[0]

@@ -1,6 +1,7 @@
 """`run` and `check`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from qpbridge.modelling.files import write_validation
 from qpbridge.modelling.survival import write_survival
 from qpbridge.outputs import Outputs
 from qpbridge.pipeline.accounting import join_notes
-from qpbridge.pipeline.cache import Cache
+from qpbridge.pipeline.cluster import connected, require_cluster
 from qpbridge.pipeline.engines import engine_of
 from qpbridge.pipeline.files import write_measurements
 from qpbridge.pipeline.presets import check_sections, preset_of
@@ -19,15 +20,15 @@ from qpbridge.pipeline.stages.features import chosen_sets
 from qpbridge.pipeline.stages.registration import named_groups
 from qpbridge.pipeline.stages.sources import read_sources
 from qpbridge.pipeline.state import Settled, Stage, State
+from qpbridge.pipeline.upkeep import cache_to_read, record_use, using_cache
 from qpbridge.pipeline.write_back import apply_changes, write_changes
 from qpbridge.qupath.install import require_installation
 from qpbridge.qupath.reading import Reader
 from qpbridge.report.study import write_study_report
-from qpbridge.study.loading import load_study
+from qpbridge.study.cluster_settings import ClusterSettings
+from qpbridge.study.loading import load_study, validated
 from qpbridge.study.patients import read_patients
 from qpbridge.study.settings import Study
-
-CACHE_FOLDER = ".qpbridge"
 
 
 @dataclass(frozen=True)
@@ -38,26 +39,49 @@ class Finished:
 
 
 def run_study(
-    path: Path, out: Path | None = None, *, workers: int | None = None, write_back: bool = True
+    path: Path,
+    out: Path | None = None,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    write_back: bool = True,
 ) -> Finished:
     """Results go to `results` beside the study file, unless `out` says otherwise."""
     study, outputs = load_study(path), Outputs(out or path.parent / "results", "run")
-    state = measure(study, Runner(Cache(path.parent / CACHE_FOLDER), workers))
-    state = _through(preset_of(study.method).analysing, state)
-    with outputs.replacing(run_record(state, path)) as folder:
-        write_measurements(state, folder)
-        if state.validation:
-            write_validation(state.validation, folder, recipe=store_recipe(state, folder / "model"))
-        if state.survival:
-            write_survival(state.survival, folder)
-        write_changes(state, folder)
-        write_study_report(state, folder / "report.html")
-    return Finished(state, outputs.folder, apply_changes(state, outputs.folder, now=write_back))
+    with study_runner(path, study, "run", workers, scheduler) as runner:
+        state = _through(preset_of(study.method).analysing, measure(study, runner))
+        with outputs.replacing(run_record(state, path)) as folder:
+            _write(state, folder)
+        return Finished(state, outputs.folder, apply_changes(state, outputs.folder, now=write_back))
+
+
+@contextmanager
+def study_runner(
+    path: Path, study: Study, command: str, workers: int | None, scheduler: str | None = None
+) -> Iterator[Runner]:
+    """With the study's cache to itself. `workers` keeps the work here, whatever the study file says."""
+    settings = ClusterSettings() if workers else study.cluster
+    if scheduler:
+        settings = validated(ClusterSettings, {"scheduler": scheduler}, "--scheduler")
+    require_cluster(settings)
+    with using_cache(path) as cache, connected(settings, cache) as cluster:
+        yield (runner := Runner(cache, workers, cluster))
+        record_use(path, command, runner.used)
+
+
+def _write(state: State, folder: Path) -> None:
+    write_measurements(state, folder)
+    if state.validation:
+        write_validation(state.validation, folder, recipe=store_recipe(state, folder / "model"))
+    if state.survival:
+        write_survival(state.survival, folder)
+    write_study_report(state, folder / "report.html")
+    write_changes(state, folder)  # last, so that it sees the projects as they now are
 
 
 def check_study(path: Path, workers: int | None = None) -> State:
     """Read and join everything, and find the cores where there are none. Nothing is written."""
-    with scratch_runner(workers, also_read=path.parent / CACHE_FOLDER) as runner:
+    with scratch_runner(workers, also_read=cache_to_read(path)) as runner:
         return _survey(load_study(path), runner, "parser")
 
 

@@ -1,27 +1,27 @@
-"""Runs the tasks that the cache lacks, in local processes, with a progress bar."""
+"""Runs the tasks that the cache lacks. One that fails takes no other with it."""
 
+import errno
 import tempfile
+import traceback
 from collections.abc import Hashable, Iterator, Mapping
-from concurrent.futures import as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import loky
-from rich import progress
 from threadpoolctl import threadpool_limits
 
 from qpanalysis.errors import AnalysisError
-from qpbridge.console import console
 from qpbridge.errors import InputError, QuPathError
-from qpbridge.pipeline.cache import Cache, task_key
+from qpbridge.pipeline.allocation import default_workers
+from qpbridge.pipeline.cache import Cache, task_key, task_keys
+from qpbridge.pipeline.progress import showing_progress
+from qpbridge.pipeline.workers import Jobs, LocalPool, Lost, Pool
+from qpbridge.stopping import RunError, is_full_disk
 
 _Name = TypeVar("_Name", bound=Hashable)
 _Result = TypeVar("_Result")
-# One thread a task, so that the last digits of a result do not depend on the number of workers.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 @dataclass(frozen=True)
@@ -29,19 +29,23 @@ class Failure:
     """One image or region could not be done. It is not cached, so the next run tries again."""
 
     message: str
+    crashed: bool = False  # by an error that nobody foresaw, as against a refusal of its input
 
 
 class Runner:
-    def __init__(self, cache: Cache, workers: int | None = None) -> None:
-        self.cache = cache
-        self.workers = workers or loky.cpu_count()
+    def __init__(self, cache: Cache, workers: int | None = None, cluster: Pool | None = None) -> None:
+        self.cache, self._cluster = cache, cluster
+        self.workers = workers or default_workers()  # on this machine
         self.computed = self.reused = 0
+        self.used: set[str] = set()  # the keys of all its tasks
+        self.crashes: dict[tuple[str, str], dict[Hashable, None]] = {}  # tasks, by title and message
 
     def run(
         self, title: str, tasks: Mapping[_Name, partial[_Result]], *, here: bool = False
     ) -> dict[_Name, _Result | Failure]:
         """Results by name. With `here`, tasks run one after another in this process."""
-        keys = {name: task_key(task) for name, task in tasks.items()}
+        keys = dict(zip(tasks, task_keys(tasks.values()), strict=True))
+        self.used.update(keys.values())
         results: dict[_Name, _Result | Failure] = {}
         for name, task in tasks.items():
             if stored := self.cache.get(task, keys[name]):
@@ -54,13 +58,14 @@ class Runner:
         self.reused += len(results)
         self.computed += len(pending)
         if pending:
-            with _progress_bar() as bar:
-                done = (
-                    self._in_turn(pending)
-                    if here or min(self.workers, len(pending)) == 1
-                    else self._in_parallel(pending)
-                )
-                results |= bar.track(done, len(pending), description=title)
+            here = here or (len(tasks) == 1 and not self._cluster)  # it has no neighbours to spare
+            with showing_progress(title, len(pending), len(results)) as advance:
+                for name, result in _in_turn(pending) if here else self._in_workers(pending):
+                    results[name] = Failure(result.message, True) if isinstance(result, Lost) else result
+                    advance()
+        for name in pending:
+            if isinstance(failure := results[name], Failure) and failure.crashed:
+                self.crashes.setdefault((title, failure.message), {})[name] = None
         return {name: results[name] for name in tasks}
 
     def has(self, task: partial[Any]) -> bool:
@@ -71,24 +76,24 @@ class Runner:
     ) -> dict[_Name, _Result]:
         """For tasks that the study cannot do without."""
         results = self.run(title, tasks, here=here)
-        if messages := {result.message: None for result in results.values() if isinstance(result, Failure)}:
-            raise InputError("\n".join(messages))
+        failures = {result: name for name, result in results.items() if isinstance(result, Failure)}
+        if crashes := [
+            f"{title} failed for {n}: {one.message}" for one, n in failures.items() if one.crashed
+        ]:
+            raise RunError("\n".join(crashes))
+        if failures:
+            raise InputError("\n".join(failure.message for failure in failures))
         return {name: result for name, result in results.items() if not isinstance(result, Failure)}
 
-    def _in_turn(self, tasks: Mapping[_Name, partial[Any]]) -> Iterator[tuple[_Name, Any]]:
-        with threadpool_limits(1):
-            for name, task in tasks.items():
-                yield name, task()
-
-    def _in_parallel(self, tasks: Mapping[_Name, partial[Any]]) -> Iterator[tuple[_Name, Any]]:
-        executor = loky.get_reusable_executor(self.workers, timeout=60, env=_ONE_THREAD)
-        futures = {executor.submit(task): name for name, task in tasks.items()}
-        try:
-            for future in as_completed(futures):
-                yield futures[future], future.result()
-        finally:
-            for future in futures:
-                future.cancel()
+    def _in_workers(self, jobs: Jobs) -> Iterator[tuple[Any, Any]]:
+        pool, lost = self._cluster or LocalPool(self.workers), {}
+        for name, result in pool.run(jobs):
+            if isinstance(result, Lost):
+                lost[name] = jobs[name]
+            else:
+                yield name, result
+        if lost:
+            yield from pool.run(lost, alone=True)
 
 
 @contextmanager
@@ -98,18 +103,23 @@ def scratch_runner(workers: int | None, also_read: Path | None = None) -> Iterat
         yield Runner(Cache(Path(scratch), also_read), workers)
 
 
-def _attempt(cache: Cache, task: partial[_Result], key: str) -> _Result | Failure:
+def _in_turn(jobs: Jobs) -> Iterator[tuple[Any, Any]]:
+    with threadpool_limits(1):
+        for name, job in jobs.items():
+            yield name, job()
+
+
+def _attempt(cache: Cache, task: partial[_Result], key: str) -> _Result | Failure | Lost:
     try:
         return cache.compute(task, key)
-    except (AnalysisError, InputError, QuPathError) as error:
-        return Failure(str(error))
-
-
-def _progress_bar() -> progress.Progress:
-    return progress.Progress(
-        progress.TextColumn("{task.description:<24}", markup=False),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(elapsed_when_finished=True),
-        console=console,
-    )
+    except Exception as error:
+        if is_full_disk(error):  # said afresh, since an error's cause does not survive the way back
+            raise OSError(errno.ENOSPC, "No room is left", str(cache.folder)) from error
+        if isinstance(error, RunError):
+            raise
+        if isinstance(error, AnalysisError | InputError | QuPathError):
+            return Failure(str(error))
+        if isinstance(error, MemoryError):
+            return Lost("There was not enough memory for it.")
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return Failure(f"{type(error).__name__}: {error} ({Path(place.filename).name}:{place.lineno})", True)

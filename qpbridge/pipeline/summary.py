@@ -33,6 +33,10 @@ def summary(state: State) -> list[str]:
             ).append(section.label)
     for (image, reason, detail), labels in failures.items():
         lines.append(f"FAILED {image} {listing(labels, 4)}".rstrip() + f": {reason}. {detail}")
+    listed = {detail for _, _, detail in failures}
+    for (title, message), names in state.runner.crashes.items():
+        if message not in listed:
+            lines.append(f"FAILED {title.lower()}, for {listing(names, 4)}: {message}")
     lines += [*state.notes, *(verdict(state.validation) if state.validation else ())]
     lines += survival_verdict(state.survival) if state.survival else ()
     return [
@@ -42,4 +46,4 @@ def summary(state: State) -> list[str]:
 
 
 def has_failures(state: State) -> bool:
-    return any(section.problem and section.problem.failed for section in state.sections)
+    return bool(state.runner.crashes) or any(s.problem and s.problem.failed for s in state.sections)

@@ -1,16 +1,21 @@
 """A run's results as changes to the user's QuPath projects."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 
 import pandas as pd
 
+from qpbridge.errors import listing
 from qpbridge.objects.table import OUR_PREFIX, join_tables
+from qpbridge.pipeline.edits import Current, current_images, stale_regions
 from qpbridge.pipeline.sections import WHOLE_IMAGE, Section, by_image
 from qpbridge.pipeline.state import State
 from qpbridge.qupath.install import find_installation
 from qpbridge.qupath.results import Changes, write_results
 from qpbridge.qupath.writing import apply_results
+from qpbridge.tables import read_table, write_csv
+
+_STALE = "stale_regions.csv"
 
 
 def _results_folders(state: State) -> dict[Path, Path]:
@@ -22,13 +27,23 @@ def _results_folders(state: State) -> dict[Path, Path]:
 
 
 def write_changes(state: State, folder: Path) -> None:
+    """They go by ID onto the projects as they are now. A region that was edited meanwhile gets none."""
+    current = current_images(state)
+    if stale := stale_regions(state, current):
+        write_csv(pd.DataFrame(stale.items(), columns=["region", "reason"]), folder / _STALE)
     for project, subfolder in _results_folders(state).items():
-        write_results(folder / subfolder, _changes(state, project))
+        write_results(folder / subfolder, _changes(state, project, current, stale))
 
 
 def apply_changes(state: State, folder: Path, *, now: bool) -> list[str]:
     """Put what `write_changes` wrote into the projects if we may and can, and say where it is."""
     said = []
+    if (folder / _STALE).is_file():
+        said.append(
+            "Some regions were edited during the run, and get no results in QuPath: "
+            f"{listing(read_table(folder / _STALE)['region'])}. They are listed in {folder / _STALE}. "
+            "The tables have them as they were; run again to bring them up to date."
+        )
     for project, subfolder in _results_folders(state).items():
         if now and find_installation():
             apply_results(project, folder / subfolder)
@@ -43,24 +58,31 @@ def apply_changes(state: State, folder: Path, *, now: bool) -> list[str]:
     return said
 
 
-def _changes(state: State, project: Path) -> Iterator[Changes]:
-    for image, sections in by_image(state.sections).items():
-        if image.entry is None or image.entry.project != project:
+def _changes(
+    state: State, project: Path, current: Mapping[str, Current], stale: Container[str]
+) -> Iterator[Changes]:
+    for image, members in by_image(state.sections).items():
+        if (now := current.get(image.name)) is None or now.entry.project != project:
             continue
-        inventory = state.inventories[image.name]
-        added = [state.grids[image.name]] if image.name in state.grids else []
+        inventory, added = now.inventory, [*now.grid]
+        sections = [section for section in members if section.region not in stale]
         for section in sections:
             parent = None if section.object_id == WHOLE_IMAGE else section.object_id
             made = section.cells.table if section.cells and section.cells.ours else None, *section.drawings
             added += [table.load().assign(parent_id=parent) for table in made if table]
         # After a failure, what an earlier run found on this image may be all that there is.
-        lost = all(section.problem and section.problem.failed for section in sections)
+        lost = all(section.problem and section.problem.failed for section in members)
         removed = [] if lost and not added else inventory.our_ids.load()["object_id"].tolist()
-        values = _measurements(state, [section for section in sections if section.object_id])
+        values = _measurements(state, [section for section in members if section.object_id])
+        if outdated := {section.object_id for section in members if section.region in stale}:
+            tables = inventory.outlines.load(["object_id"]), *now.grid
+            deleted = outdated.difference([WHOLE_IMAGE], *(table["object_id"] for table in tables))
+            values.loc[values.index.isin(outdated)] = float("nan")
+            values = values[~values.index.isin(deleted)]
         of_cells = [_cell_values(section) for section in sections if section.cell_values]
         values = pd.concat([values, *of_cells])
         values = values[~values.index.duplicated(keep=False)]  # a cell in two regions has no one value
-        yield Changes(image.entry, inventory.digest, join_tables(added), removed, values)
+        yield Changes(now.entry, inventory.digest, join_tables(added), removed, values)
 
 
 def _measurements(state: State, sections: list[Section]) -> pd.DataFrame:

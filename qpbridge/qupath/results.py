@@ -3,7 +3,6 @@
 `results.json` lists the images. Each has a zip of little-endian arrays, which `contents.json` describes.
 """
 
-import hashlib
 import json
 import tempfile
 import zipfile
@@ -18,6 +17,7 @@ import pandas as pd
 import shapely
 
 from qpanalysis.arrays import Shapes
+from qpbridge.digests import file_digest as file_digest
 from qpbridge.errors import InputError, listing
 from qpbridge.objects.fingerprints import is_ring
 from qpbridge.objects.ids import UUID_PATTERN, id_words
@@ -49,14 +49,6 @@ class Changes:
 def data_digest(image: ProjectImage) -> str | None:
     """SHA-256 of the image's data file; None if it has none yet."""
     return file_digest(image.data_file)
-
-
-def file_digest(path: Path) -> str | None:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except FileNotFoundError:
-        return None
 
 
 def write_results(folder: Path, changes: Iterable[Changes]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import geopandas as gpd
 import numpy as np
@@ -19,7 +19,8 @@ from qpbridge.objects.micrometres import nuclei_um
 from qpbridge.objects.ownership import claim, users_labels
 from qpbridge.pipeline.cache import Cache, Known, Table
 from qpbridge.pipeline.colours import Scan, scans
-from qpbridge.pipeline.sections import Cells, Section
+from qpbridge.pipeline.runner import Failure
+from qpbridge.pipeline.sections import Cells, Problem, Section
 from qpbridge.pipeline.stages.learning import cell_descriptors, learn_classifiers, stain_intensities
 from qpbridge.pipeline.state import State
 from qpbridge.study.images import Image
@@ -78,10 +79,15 @@ def classify_cells(state: State) -> State:
         for s in sections
         if s.cells and ((rule := rules[s.image.stain]).classifier or rule.thresholds or s.cells.ours)
     }
-    found = state.runner.run_or_stop("Classifying cells", tasks)
+    found = state.runner.run("Classifying cells", tasks)
+    for stain in rules:  # what is refused for all of a stain is a mistake in the study
+        own = [found[s.key] for s in sections if s.image.stain == stain and s.key in found]
+        if own and all(isinstance(one, Failure) and not one.crashed for one in own):
+            raise InputError(cast(Failure, own[0]).message)
     by_default = {stain: rule.classifier for stain, rule in rules.items() if rule.by_shape_without_pixels}
     if by_default:
-        how = "rule of nuclear shape" if any(one.by_shape for one in found.values()) else "classifier"
+        by_shape = any(isinstance(one, _Classed) and one.by_shape for one in found.values())
+        how = "rule of nuclear shape" if by_shape else "classifier"
         state = state.noting(
             f"Cell types on H&E come from qpbridge's default {how}. Review them in QuPath, or teach it your "
             "own with `learn` under [cells]."
@@ -121,7 +127,11 @@ def _known(classifier: dict[str, Any]) -> Known[CellClassifier]:
     return Known(CellClassifier.from_dict(classifier), classifier)
 
 
-def _classed(section: Section, found: _Classed | None) -> Section:
+def _classed(section: Section, found: _Classed | Failure | None) -> Section:
+    if isinstance(found, Failure):
+        return replace(
+            section, cells=None, problem=Problem("cells could not be classed", found.message, True)
+        )
     if found:
         section = replace(section, cells=found.cells, cell_values=(found.given,) if found.given else ())
     if section.image.is_ihc and section.cells:

@@ -26,9 +26,10 @@ def measure_quality(state: State) -> State:
             state.runner, "Checking quality", state.usable, lambda s, scan: partial(_measure, scan, s.tissue)
         )
         state = state.changed(
-            replace(s, values={**s.values, **shares})
+            replace(s, problem=Problem("quality could not be checked", shares.message, failed=True))
+            if isinstance(shares := found[s.key], Failure)
+            else s.adding(shares)
             for s in state.usable
-            if not isinstance(shares := found[s.key], Failure)
         )
     return judge_quality(state)
 

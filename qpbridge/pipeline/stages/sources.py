@@ -45,7 +45,7 @@ def read_sources(state: State, reader: Reader = "auto") -> State:
     for image in images:
         if image.entry:
             entry = Known((image.entry, reader), data_digest(image.entry))
-            tasks[image.name] = partial(_read_entry, cache, entry)
+            tasks[image.name] = partial(read_entry, cache, entry)
         elif not layout:
             tasks[image.name] = partial(_read_file, cache, image.objects_file, image.pixel_size_um)
     inventories |= state.runner.run_or_stop("Reading objects", tasks, here=True)
@@ -81,7 +81,7 @@ def _read_fields(
     return fields
 
 
-def _read_entry(cache: Cache, entry: Known[tuple[ProjectImage, Reader]]) -> Inventory:
+def read_entry(cache: Cache, entry: Known[tuple[ProjectImage, Reader]]) -> Inventory:
     image, reader = entry.value
     digest = data_digest(image)
     if digest is None:
