@@ -4,7 +4,7 @@ import functools
 import hashlib
 import itertools
 import math
-import warnings
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,12 +15,17 @@ import openslide
 from PIL import Image
 
 from qpanalysis.arrays import Rgb
+from qpanalysis.errors import AnalysisError
 from qpanalysis.pixels import Bounds
 from qpbridge.digests import remembered
 from qpbridge.errors import InputError
+from qpbridge.slide_formats import companions, fluorescence_error, open_pyramid
+from qpbridge.slide_levels import CHUNK_PX, Level, TooLargeError
 
-SUFFIXES = {".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".bif", ".tif", ".tiff", ".png", ".jpg", ".jpeg"}
-_CHUNK_PX = 2048
+SUFFIXES = {".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".bif", ".qptiff"}
+SUFFIXES |= {".tif", ".tiff", ".btf", ".tf2", ".tf8", ".png", ".jpg", ".jpeg"}
+# What the libraries raise for a damaged file. Codecs raise a RuntimeError, and OME's XML a SyntaxError.
+_DAMAGE = OSError, ValueError, LookupError, ArithmeticError, RuntimeError, SyntaxError, struct.error
 _SAMPLED_MB = 64
 
 
@@ -33,74 +38,80 @@ class Slide:
     def __init__(self, path: Path, size: tuple[int, int] | None = None) -> None:
         self.path = path
         with self._explained():
-            self._reader = _open(path)
-        properties = self._reader.properties
-        bounds = [properties.get(f"openslide.bounds-{name}") for name in ("x", "y", "width", "height")]
-        cropped = [int(value) for value in bounds if value is not None]
-        if len(cropped) < 4 or size == self._reader.dimensions:
-            cropped = [0, 0, *self._reader.dimensions]
+            pyramid = open_pyramid(path)
+        self._levels, whole = pyramid.levels, pyramid.levels[0].size
+        self.pixel_size_um = pyramid.pixel_size_um  # width and height, if the file records them
+        cropped = pyramid.scanned if pyramid.scanned and size != whole else (0, 0, *whole)
         self._left, self._top, self.width, self.height = cropped
         if size not in (None, (self.width, self.height)):
             raise InputError(
                 f"{path} is {self.width} × {self.height} px, but the project records {size}. "
                 "Point the project at the right file."
             )
+        if pyramid.doubtful:
+            from qpanalysis.tiling import require_brightfield  # slow to import, and seldom needed
 
-    @property
-    def pixel_size_um(self) -> tuple[float, float] | None:
-        """Width and height of a pixel, if the file records them."""
-        width, height = (float(self._reader.properties.get(f"openslide.mpp-{axis}", 0)) for axis in "xy")
-        return (width, height) if width and height else None
+            try:
+                require_brightfield(self)
+            except AnalysisError as error:
+                raise fluorescence_error(path, 3) from error
 
     def read(self, bounds: Bounds, downsample: float) -> Rgb:
         """See `qpanalysis.pixels.PixelSource`. Reads from the smallest level that is fine enough."""
         left, top, right, bottom = bounds
         columns, rows = (max(1, round(extent / downsample)) for extent in (right - left, bottom - top))
-        level = self._reader.get_best_level_for_downsample(downsample * 1.01)
-        step = max(1, int(_CHUNK_PX * self._reader.level_downsamples[level] / downsample))
+        level = next((own for own in self._levels[::-1] if own.scale <= downsample * 1.01), self._levels[0])
+        high, wide = (max(1, int(px * level.scale / downsample)) for px in (level.rows_at_once, CHUNK_PX))
+        left, top = self._left + left, self._top + top
+        if rows <= high and columns <= wide:
+            return np.require(self._read_chunk(left, top, (columns, rows), level, downsample), None, "W")
         pixels = np.empty((rows, columns, 3), np.uint8)
-        for row, column in itertools.product(range(0, rows, step), range(0, columns, step)):
-            chunk = pixels[row : row + step, column : column + step]
-            x, y = self._left + left + column * downsample, self._top + top + row * downsample
-            with self._explained():
-                chunk[:] = self._read_chunk(x, y, (chunk.shape[1], chunk.shape[0]), level, downsample)
+        for row, column in itertools.product(range(0, rows, high), range(0, columns, wide)):
+            chunk = pixels[row : row + high, column : column + wide]
+            x, y = left + column * downsample, top + row * downsample
+            chunk[:] = self._read_chunk(x, y, (chunk.shape[1], chunk.shape[0]), level, downsample)
         return pixels
 
-    def _read_chunk(self, x: float, y: float, size: tuple[int, int], level: int, downsample: float) -> Rgb:
-        scale = self._reader.level_downsamples[level]
+    def _read_chunk(self, x: float, y: float, size: tuple[int, int], level: Level, downsample: float) -> Rgb:
+        scale = level.scale
         # On the level's own pixels, since OpenSlide leaves seams where it shifts by a fraction of one.
-        corner = math.floor(x // scale * scale), math.floor(y // scale * scale)
-        left, top = (x - corner[0]) / scale, (y - corner[1]) / scale
+        column, row = int(x // scale), int(y // scale)
+        left, top = max(x - level.origin(column), 0) / scale, max(y - level.origin(row), 0) / scale
         box = left, top, left + size[0] * downsample / scale, top + size[1] * downsample / scale
-        region = self._reader.read_region(corner, level, (math.ceil(box[2]), math.ceil(box[3])))
-        opaque = Image.new("RGB", region.size, "white")
-        opaque.paste(region, mask=region)
+        with self._explained():
+            region = level.read(column, row, math.ceil(box[2]), math.ceil(box[3]))
+        if box == (0, 0, *size):
+            return region
+        if downsample == 2 * scale:
+            return _halved(region[int(top + 0.5) :, int(left + 0.5) :][: 2 * size[1], : 2 * size[0]])
         # A box filter averages exactly, but jitters where pixels are not much larger than the level's.
         method = Image.Resampling.BOX if downsample >= 2 * scale else Image.Resampling.BILINEAR
-        return np.asarray(opaque.resize(size, method, box))
+        return np.asarray(Image.fromarray(region).resize(size, method, box))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except Image.DecompressionBombError as error:
+        except InputError:
+            raise
+        except TooLargeError as error:
             raise InputError(f"{self.path} is too large to read whole. Save it as a tiled TIFF.") from error
-        except (OSError, openslide.OpenSlideError) as error:
+        except (*_DAMAGE, openslide.OpenSlideError) as error:
             raise InputError(
                 f"{self.path} cannot be read as a slide ({error}). "
                 "Copy it again, or save it as a tiled RGB TIFF."
             ) from error
 
 
-def _open(path: Path) -> openslide.AbstractSlide:
-    if openslide.OpenSlide.detect_format(path):
-        return openslide.OpenSlide(path)
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        image = Image.open(path)
-    if image.mode not in ("RGB", "RGBA", "P"):
-        image.close()
-        raise OSError(f"its pixels are of kind {image.mode}, not brightfield RGB")
-    return openslide.ImageSlide(image)
+def _halved(image: Rgb) -> Rgb:
+    """Pillow's box filter to the last bit, but several times as fast, for the commonest reduction."""
+
+    def mean(first: Rgb, second: Rgb) -> Rgb:  # rounded up, and never beyond 8 bits
+        return (first | second) - ((first ^ second) >> 1)
+
+    across = mean(image[:, :-1], image[:, 1:])  # twice what is needed, but in runs that vectorise
+    whole_pixels = mean(across[::2], across[1::2]).view("V3")
+    return np.ascontiguousarray(whole_pixels[:, ::2]).view(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -111,23 +122,31 @@ class SlideFile:
     size: tuple[int, int] | None = None
 
     def open(self) -> Slide:
-        return _open_recent(self, self.path.stat().st_mtime_ns)
+        return _open_recent(self, tuple(p.stat().st_mtime_ns for p in (self.path, *companions(self.path))))
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """SHA-256 of the sizes and of 64 MB spread evenly through the file: all of a smaller one."""
-        return remembered(self.path, ("sampled", _SAMPLED_MB, self.size), self._sampled_digest)
+        """SHA-256 of the sizes and of 64 MB spread evenly through the slide's files: all of a smaller one."""
+        files = [self.path, *companions(self.path)]
+        megabytes = max(2, _SAMPLED_MB // len(files))
+        digests = [
+            remembered(
+                path, ("sampled", megabytes, self.size), functools.partial(self._sample, path, megabytes)
+            )
+            for path in files
+        ]
+        return digests[0] if len(files) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
 
-    def _sampled_digest(self) -> str:
-        length = self.path.stat().st_size
+    def _sample(self, path: Path, megabytes: int) -> str:
+        length = path.stat().st_size
         digest = hashlib.sha256(repr((length, self.size)).encode())
-        with self.path.open("rb") as file:
-            for start in range(0, length, max(2**20, length // _SAMPLED_MB)):
+        with path.open("rb") as file:
+            for start in range(0, length, max(2**20, length // megabytes)):
                 file.seek(start)
                 digest.update(file.read(2**20))
         return digest.hexdigest()
 
 
 @functools.lru_cache(maxsize=4)
-def _open_recent(file: SlideFile, _modified: int) -> Slide:
+def _open_recent(file: SlideFile, _modified: tuple[int, ...]) -> Slide:
     return Slide(file.path, file.size)

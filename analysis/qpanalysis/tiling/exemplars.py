@@ -7,6 +7,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from qpanalysis.arrays import Flags, Floats, Integers, compiled
+from qpanalysis.errors import AnalysisError
 
 _DAMPING, _MOST_ROUNDS, _STEADY_ROUNDS = 0.9, 1000, 100
 MOST_AT_ONCE = 5000  # the three tables of pairs then take 0.6 GB
@@ -31,17 +32,23 @@ def find_exemplars(
     standardise: bool = False,
     seed: int = 0,
 ) -> Exemplars:
-    """More than `MOST_AT_ONCE` tiles are clustered in equal runs, in the order given."""
+    """More than `MOST_AT_ONCE` tiles are clustered in equal runs, in the order given.
+
+    Tiles alike in both texture and position count once. Of only two tiles, both are kept.
+    """
     points = np.hstack([textures, centres_px]).astype(float)
+    if not (len(points) and np.isfinite(points).all()):
+        raise AnalysisError("exemplars need at least one tile, and textures with no missing value")
     if standardise:
         points = (points - points.mean(axis=0)) / np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), 1)
+    _, first, twin = np.unique(points, axis=0, return_index=True, return_inverse=True)
     leaders = np.arange(len(points))
-    for part in np.array_split(np.arange(len(points)), -(-len(points) // MOST_AT_ONCE)):
+    for part in np.array_split(np.sort(first), -(-len(first) // MOST_AT_ONCE)):
         metric = "sqeuclidean" if distance == "squared" else "euclidean"
         if (found := _leaders(-cdist(points[part], points[part], metric), seed)) is None:
             return Exemplars(np.arange(len(points)), np.arange(len(points)), False)
         leaders[part] = part[found]
-    return Exemplars(*np.unique(leaders, return_inverse=True), True)
+    return Exemplars(*np.unique(leaders[first[twin.ravel()]], return_inverse=True), True)
 
 
 def _leaders(similarity: Floats, seed: int) -> Integers | None:

@@ -17,27 +17,27 @@ def lbp_histograms(
 
     The patterns are scikit-image's `uniform`, to the last pixel.
     """
-    if channel.ndim != 2 or min(channel.shape) <= 2 * max(radii) or neighbours > 16:
+    if channel.ndim != 2 or min(channel.shape) <= 2 * max(radii) or not 1 <= neighbours <= 16:
         raise AnalysisError(
             f"patterns need one channel over {2 * max(radii)} px wide, and up to 16 neighbours"
         )
     angles, image = 2 * np.pi * np.arange(neighbours) / neighbours, channel.astype(float)
     offsets = [np.round(radius * np.column_stack([-np.sin(angles), np.cos(angles)]), 5) for radius in radii]
-    counts = (_count_codes(image, own, radius) for own, radius in zip(offsets, radii, strict=True))
-    return np.concatenate([np.bincount(_patterns(neighbours), own) for own in counts]).astype(np.int64)
+    circles = zip(offsets, radii, strict=True)
+    return np.concatenate([_count(image, own, radius, _patterns(neighbours)) for own, radius in circles])
 
 
 @functools.cache
 def _patterns(neighbours: int) -> Integers:
     """For each code: its count of ones if they lie together, else one class for all the rest."""
     bits = np.arange(2**neighbours)[:, None] >> np.arange(neighbours) & 1
-    return np.where(np.abs(np.diff(bits)).sum(axis=1) <= 2, bits.sum(axis=1), neighbours + 1)
+    return np.where(np.abs(np.diff(bits)).sum(axis=1) <= 2, bits.sum(axis=1), neighbours + 1).astype(np.uint8)
 
 
 @compiled
-def _count_codes(image: Floats, offsets: Floats, border: int) -> Integers:
+def _count(image: Floats, offsets: Floats, border: int, patterns: Integers) -> Integers:
     width = image.shape[1] - 2 * border
-    counts, codes = np.zeros(1 << len(offsets), np.int64), np.empty(width, np.int64)
+    counts, codes = np.zeros((4, len(offsets) + 2), np.int64), np.empty(width, np.int64)
     # Each weight is rounded as it would be at its own position, since ties in flat areas hang on that.
     columns = np.arange(border, border + width) + offsets[:, 1:].copy()
     weights = columns - np.floor(columns)
@@ -59,6 +59,6 @@ def _count_codes(image: Floats, offsets: Floats, border: int) -> Integers:
                     (1 - across[n]) * c[n] + across[n] * d[n],
                 )
                 codes[n] |= value if (1 - down) * above + down * below >= centre[n] else 0
-        for code in codes:
-            counts[np.uint64(code)] += 1
-    return counts
+        for n in range(width):  # four tallies, so that equal neighbours do not wait for each other
+            counts[n & 3, patterns[np.uint64(codes[n])]] += 1
+    return np.asarray(counts[0] + counts[1] + counts[2] + counts[3])

@@ -6,9 +6,9 @@ import numpy as np
 import shapely
 from scipy import ndimage
 
-from qpanalysis.arrays import Flags, Rgb
+from qpanalysis.arrays import Flags, Floats, Integers, Rgb
 from qpanalysis.errors import AnalysisError
-from qpanalysis.pixels import PixelSource, clip, downsample_to_fit, overview
+from qpanalysis.pixels import PixelSource, downsample_to_fit, overview
 from qpanalysis.quality.artefacts import COARSEST_FOR_BLUR_UM, FOCUS_TILE_PX, judge_focus
 from qpanalysis.segmentation.stains import mean_density
 from qpanalysis.shapes import area_of, mask_outline
@@ -17,8 +17,12 @@ from qpanalysis.tiling.grid import boxes, read_tiles
 _PIXEL_SIZE_UM = 4.0
 _LARGEST_MASK_PX, _ROWS_AT_ONCE = 6144, 512
 _WIDEST_GAP_PX = 5
-_LEAST_COLOUR = 8  # between the channels; shadows and dim glass have less
-_NARROWEST_STROKE_UM = 28.0
+_VOID, _LEAST_LIGHT = 7, 25  # these and the next two lines are levels of 255
+_LEAST_COLOUR, _LEAST_TINT = 6, 8  # between the channels; shadows and dim glass have less
+_LEAST_ROUGHNESS, _PALER_WITH_TEXTURE = 4, 25
+_NARROWEST_STROKE_UM, _WIDEST_STROKE_UM = 28.0, 1500.0
+_RED_UNDER_INK = 0.5  # of the tissue's usual
+_LEAST_CERTAIN = 0.2  # of a stroke that is followed
 _FOCUS_STEP_UM, _MOST_PROBES, _FEWEST_BLURRED = 200.0, 1500, 3
 _WHITE = np.full(3, 255.0)
 
@@ -31,9 +35,14 @@ class SlideTissue:
 
 
 def require_brightfield(source: PixelSource) -> None:
-    """Glass and stained tissue pass light of every colour. A fluorescent scan is black, or of few colours."""
-    image, _ = overview(source, 256)
-    if (image.min(axis=2) > 60).mean() < 0.05:
+    """Glass and stained tissue, however dim, pass both red and blue light. A fluorescent scan is mostly dark.
+
+    Pure black and white say little, since scanners fill what they skipped with either.
+    """
+    red, green, blue = np.moveaxis(overview(source, 256)[0], 2, 0)
+    lit = np.minimum(red, blue) > _LEAST_LIGHT
+    scanned = ((red | green | blue) > _VOID) & ((red & green & blue) < 255)
+    if lit.mean() < 0.02 or (scanned.mean() > 0.1 and lit[scanned].mean() < 0.5):
         raise AnalysisError("it is dark, like a fluorescence scan, and this method needs brightfield H&E")
 
 
@@ -47,36 +56,80 @@ def find_slide_tissue(
     pen: bool = True,
     blur: bool = True,
 ) -> SlideTissue:
-    """Fragments under `least_area_um2` are dropped, and holes under it are filled."""
+    """Fragments under `least_area_um2` are dropped, and holes under it are filled.
+
+    `palest` is a grey level. Stain with some texture may be a little paler, as loose stroma is.
+    """
     require_brightfield(source)
-    left, top, right, bottom = bounds = clip(within.bounds, source)
+    within = area_of(within & shapely.box(0, 0, source.width, source.height))
+    if within.is_empty:
+        return SlideTissue(within, within, within)
+    left, top, right, bottom = bounds = within.bounds
     step = max(_PIXEL_SIZE_UM / pixel_size_um, downsample_to_fit(bounds, _LARGEST_MASK_PX))
     strips = [
         _classify(source.read((left, y, right, min(y + _ROWS_AT_ONCE * step, bottom)), step), palest)
         for y in np.arange(top, bottom, _ROWS_AT_ONCE * step)
     ]
-    stained, inked = (np.vstack(masks) for masks in zip(*strips, strict=True))
-    stroke = max(3, int(_NARROWEST_STROKE_UM / pixel_size_um / step) | 1)
-    inked = ndimage.maximum_filter(ndimage.minimum_filter(inked & pen, stroke), 2 * stroke + 1)
-    closed = ndimage.minimum_filter(ndimage.maximum_filter(stained, _WIDEST_GAP_PX), _WIDEST_GAP_PX)
-    least_px = least_area_um2 / (pixel_size_um * step) ** 2
+    # One more row and column, for the fraction of a pixel that rounding may have left out.
+    stained, inked, void, red = (np.pad(np.vstack(own), (0, 1), "edge") for own in zip(*strips, strict=True))
+    um = pixel_size_um * step
+    stroke, least_px = max(3, int(_NARROWEST_STROKE_UM / um) | 1), least_area_um2 / um**2
+    widest = int(_WIDEST_STROKE_UM / um) | 1
+    if (inked := _wide_parts(inked & pen, stroke)).any():
+        inked = _followed(inked, stained, red, stroke, widest)
+        inked = ndimage.maximum_filter(inked, stroke + 2)  # and its faint edge
+    closed = ~_wide_parts(~stained, _WIDEST_GAP_PX)
     solid = _without_small(~_without_small(~closed, least_px, keep_edge=True) & ~inked, least_px)
+    inked &= ~_wide_parts(void, widest, margin=2 * stroke)
     tissue, ink = (area_of(mask_outline(mask, (left, top), step) & within) for mask in (solid, inked))
     blurred = _blurred(source, pixel_size_um, tissue) if blur else shapely.Polygon()
     return SlideTissue(area_of(tissue - blurred), ink, blurred)
 
 
-def _classify(image: Rgb, palest: float) -> tuple[Flags, Flags]:
-    """Stain, and ink. Haematoxylin and eosin both absorb green most, which green and blue ink do not."""
-    red, green, blue = np.moveaxis(image, 2, 0).astype(np.int16)
-    brightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
-    grey, colour = (
-        np.float32(0.299) * red + np.float32(0.587) * green + np.float32(0.114) * blue,
-        brightest - darkest,
-    )
-    green_or_blue = (green - red > 18) | ((np.maximum(red, green) < 35) & (blue - green > 50))
-    black = (brightest > 8) & (colour < 22) & (grey < 110)  # what was never scanned is darker still
-    return (grey <= palest) & (colour >= _LEAST_COLOUR), green_or_blue | black
+def _classify(image: Rgb, palest: float) -> tuple[Flags, Flags, Flags, Integers]:
+    """Stain, ink, the pure black that is either ink or was never scanned, and the smoothed red."""
+    red, green, blue = np.moveaxis(image, 2, 0).astype(np.float32, order="C")
+    brightest = np.maximum(np.maximum(red, green), blue)
+    colour = brightest - np.minimum(np.minimum(red, green), blue)
+    grey = 0.299 * red + 0.587 * green + 0.114 * blue
+    # Haematoxylin and eosin both absorb green most, which green ink, blue ink and yellowed glass do not.
+    tint = (red + blue) / 2 - green
+    textured = (_roughness(grey) >= _LEAST_ROUGHNESS) & (colour >= _LEAST_COLOUR) & (green < brightest)
+    stained = (tint >= _LEAST_TINT) | textured
+    stained &= grey <= np.where(textured & (tint > 0), np.float32(palest + _PALER_WITH_TEXTURE), palest)
+    green_ink = (green > 1.15 * red + 4) & (green > 0.8 * blue)
+    blue_ink = (blue > 2.2 * red + 10 * (red > 40)) & (green > 0.75 * red)
+    black_ink = (brightest < 45) | (np.maximum(red, green) < 28) | ((colour < 10) & (grey < 110))
+    smooth_red = ndimage.uniform_filter(red, 3).astype(np.uint8)
+    return stained, green_ink | blue_ink | black_ink, brightest <= _VOID, smooth_red
+
+
+def _followed(inked: Flags, stained: Flags, red: Integers, narrowest: int, widest: int) -> Flags:
+    """The strokes, followed onto tissue, where thin ink has the colour of haematoxylin.
+
+    A narrow band that is short of red counts as ink if it joins a stroke, and is not much the larger.
+    """
+    if not (clear := stained & ~inked).any():
+        return inked
+    dim = _wide_parts(inked | (red < _RED_UNDER_INK * np.median(red[clear])), 2 * narrowest + 1)
+    labels, count = ndimage.label(dim & ~_wide_parts(dim, widest, margin=widest))
+    certain, whole = (np.bincount(labels[own], minlength=count + 1) for own in (inked, dim))
+    kept = certain > _LEAST_CERTAIN * whole
+    kept[0] = False
+    return np.asarray(inked | kept[labels])
+
+
+def _roughness(grey: Floats) -> Floats:
+    """The larger of the steps to the pixels above and to the left."""
+    down, across = (np.abs(np.diff(grey, axis=axis, prepend=grey.take([0], axis))) for axis in (0, 1))
+    return np.asarray(np.maximum(down, across))
+
+
+def _wide_parts(mask: Flags, side: int, margin: int = 0) -> Flags:
+    """Where a square of this side fits, grown by half the margin."""
+    if not (mask.any() and (cores := ndimage.minimum_filter(mask, side)).any()):
+        return np.zeros_like(mask)
+    return np.asarray(ndimage.maximum_filter(cores, side + margin))
 
 
 def _without_small(mask: Flags, least_px: float, *, keep_edge: bool = False) -> Flags:
@@ -108,4 +161,7 @@ def _blurred(source: PixelSource, pixel_size_um: float, tissue: shapely.Geometry
     votes[:, probed] = soft & telling, telling
     near = ndimage.convolve(votes.reshape(2, *counts[::-1].astype(int)), np.ones((1, 3, 3)), mode="constant")
     blurred = (near[0] >= _FEWEST_BLURRED) & (2 * near[0] > near[1])
+    # Its rim too: blurred probes, and cells at the tissue's edge that have no sharp probe about them.
+    rim = (votes[0] > 0).reshape(blurred.shape) | (near[0] == near[1])
+    blurred |= ndimage.maximum_filter(blurred, 3) & rim & (near[0] > 0)
     return area_of(shapely.union_all(shapely.box(*cells[blurred.ravel()].round(3).T)) & tissue)
