@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import time
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +62,8 @@ def write_study(folder, patients=12):
                 cell = shapely.Point(left + x, y).buffer(generator.uniform(3, 5) + number % 2, quad_segs=2)
                 kind = {"name": str(generator.choice(["Tumor", "Stroma"]))}
                 objects.append(_feature("detection", cell, classification=kind))
+        for place, one in enumerate(objects):
+            one["id"] = str(uuid.UUID(int=1000 * number + place + 1))
         collection = {"type": "FeatureCollection", "features": objects}
         (folder / "objects" / f"P{number}.geojson").write_text(json.dumps(collection))
     numbers = range(patients)
