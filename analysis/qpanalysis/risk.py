@@ -43,7 +43,7 @@ class Reference:
 
 def histogram(scores: Floats) -> Floats:
     """Ten equal bins from the least score to the greatest, over the largest count. NaN if all are alike."""
-    if len(scores) < 2 or not np.ptp(scores) > 0:
+    if not _vary(scores):
         return np.full(BINS, np.nan)
     counts = np.bincount(bin_numbers(scores) - 1, minlength=BINS)
     return counts / counts.max()
@@ -51,15 +51,20 @@ def histogram(scores: Floats) -> Floats:
 
 def bin_numbers(scores: Floats) -> Integers:
     # Rounded, so that a score on an edge starts the upper bin however it was stored.
-    places = np.round((scores - scores.min()) / (np.ptp(scores) or 1) * BINS, 9)
+    scores = np.asarray(scores, float)
+    places = np.round((scores - scores.min()) / (np.ptp(scores) or 1) * BINS, 6)
     return np.asarray(places.astype(int).clip(max=BINS - 1) + 1)
 
 
 def bin_centres(scores: Floats) -> Floats:
+    if not _vary(scores):
+        return np.full(BINS, np.nan)
     return np.asarray(scores.min() + np.ptp(scores) * (np.arange(BINS) + 0.5) / BINS)
 
 
 def raw_score(histograms: Floats, bins: Bins = PAPERS_BINS) -> Floats:
+    if bins[0] == bins[1] or not 1 <= min(bins) <= max(bins) <= BINS:
+        raise AnalysisError(f"the score's bins are {list(bins)}; give two different ones from 1 to {BINS}")
     return np.asarray(histograms[..., bins[0] - 1] - histograms[..., bins[1] - 1]).round(12)
 
 
@@ -109,6 +114,10 @@ def drift(centres: Floats, reference: Reference) -> pd.DataFrame:
     return table.assign(drifted=(table["median_centre"] - table["in_training"]).abs() > _MOST_DRIFT)
 
 
+def _vary(scores: Floats) -> bool:
+    return len(scores) > 1 and bool(np.ptp(scores) > 0)
+
+
 def _median_centres(centres: Floats, bins: Bins) -> tuple[float, float]:
-    first, second = (float(np.median(centres[:, number - 1])) for number in bins)
+    first, second = (float(pd.Series(centres[:, number - 1]).median()) for number in bins)
     return first, second

@@ -26,7 +26,9 @@ def find_clusters(mask: Flags, eps: float, least: int) -> Integers:
 def spread_of(mask: Flags) -> Spread:
     """How often each offset lies between two pixels is the mask's autocorrelation."""
     size = [fft.next_fast_len(2 * extent - 1, real=True) for extent in mask.shape]
-    pairs = np.rint(fft.irfft2(np.abs(fft.rfft2(mask, size)) ** 2, size)[: len(mask)])
+    # An axis at a time, so that the rows of padding and those of upward offsets are never transformed.
+    spectrum = fft.fft(fft.rfft(mask, size[1]), size[0], axis=0, overwrite_x=True)
+    pairs = np.rint(fft.irfft(fft.ihfft(spectrum.real**2 + spectrum.imag**2, axis=0)[: len(mask)], size[1]))
     down, across = np.arange(len(mask)), np.minimum(np.arange(size[1]), size[1] - np.arange(size[1]))
     by_row = (pairs * np.sqrt(down[:, None] ** 2 + across**2)).sum(axis=1)
     return Spread(float(2 * by_row.sum() - by_row[0]), *_extremes(np.ascontiguousarray(mask)))

@@ -8,6 +8,7 @@ from pydantic import Field
 from scipy import ndimage
 
 from qpanalysis.arrays import Flags, Floats, Integers
+from qpanalysis.errors import AnalysisError
 from qpanalysis.features import Settings
 from qpanalysis.maps.clusters import Spread, distances_to_others, find_clusters, spread_of
 from qpanalysis.maps.painting import combine
@@ -15,6 +16,7 @@ from qpanalysis.patches import SCALES
 
 THRESHOLDS = {"product": (0.05, 0.1, 0.15), "vote": (0, 1 / 3, 2 / 3)}
 USUAL_THRESHOLDS, LYMPHOCYTE_THRESHOLDS, PRODUCT_WITH_LYMPHOCYTES = (0.4, 0.5, 0.6), (0.5, 0.75), (0.25, 0.5)
+_ROUNDING = 1e-7  # the mean of three 0.4s is not above 0.4
 _SHAPE = ("largest_pixels", "largest_share", "largest_gap", "gap", "separation", "diameter", "c_index")
 _VALUES = ("largest_median", "median", "cv", "se", "cluster_median", "cluster_cv", "cluster_se")
 _OVERLAP = ("union", "intersection", "lymphocytes_only", "clusters_only")
@@ -25,49 +27,74 @@ _Statistics = dict[str, float]
 
 class MapSettings(Settings):
     eps: Annotated[float, Field(ge=1, le=100)] = 10
+    """DBSCAN's radius, in map pixels."""
     least_pixels: Annotated[int, Field(ge=1)] = 100
+    """The pixels within that radius, itself included, that make a pixel the core of a cluster."""
     least_lymphocyte_pixels: Annotated[int, Field(ge=1)] = 10
+    """The same, for the map of lymphocytes."""
 
 
 def map_features(scales: Floats, lymphocytes: Floats, settings: MapSettings | None = None) -> _Statistics:
-    """From the four scales' maps and that of lymphocytes, named `<block>.<map>.<threshold>.<statistic>`."""
+    """From the four scales' maps and that of lymphocytes, named `<block>.<map>.over_<percent>.<statistic>`.
+
+    The features of a map that has no value anywhere are missing.
+    """
+    scales, lymphocytes = np.asarray(scales, float), np.asarray(lymphocytes, float)
+    if lymphocytes.ndim != 2 or scales.shape != (len(SCALES), *lymphocytes.shape):
+        raise AnalysisError(
+            f"the maps have the shapes {scales.shape} and {lymphocytes.shape}; "
+            "give 4 × rows × columns for the scales, and rows × columns for lymphocytes"
+        )
+    if any(((layer < 0) | (layer > 1)).any() for layer in (scales, lymphocytes)):
+        raise AnalysisError(
+            "a map has values outside 0 to 1; give probabilities, and NaN where there is none"
+        )
     layers = combine(scales)
-    blocks = _blocks(layers, np.nan_to_num(lymphocytes), settings or MapSettings())
+    lymphocytes = np.where(layers["mean"] > 0, lymphocytes, np.nan)
+    known = {name: layer[~np.isnan(layer)] for name, layer in layers.items()}
+    absent = {name for name, layer in (*known.items(), ("lymphocytes", lymphocytes)) if np.isnan(layer).all()}
     features = {
-        f"{block}.over_{round(100 * threshold):02}.{name}": float(value)
-        for block, threshold, statistics in blocks
+        f"{block}.over_{round(100 * threshold):02}.{name}": np.nan if absent & sources else float(value)
+        for block, sources, threshold, statistics in _blocks(layers, lymphocytes, settings or MapSettings())
         for name, value in statistics.items()
     }
-    known = {name: layer[~np.isnan(layer)] for name, layer in layers.items()}
     features |= {f"summary.mean.{name}": _ratio(values.sum(), len(values)) for name, values in known.items()}
-    return features | {f"summary.over_50.{s}": _ratio(np.sum(known[s] > 0.5), len(known[s])) for s in SCALES}
+    shares = {scale: _ratio(_above(known[scale], 0.5).sum(), len(known[scale])) for scale in SCALES}
+    return features | {f"summary.over_50.{scale}": share for scale, share in shares.items()}
 
 
 def _blocks(
     layers: dict[str, Floats], lymphocytes: Floats, settings: MapSettings
-) -> Iterator[tuple[str, float, _Statistics]]:
-    area, infiltrated = np.count_nonzero(layers["mean"] > 0), lymphocytes > 0.5
+) -> Iterator[tuple[str, set[str], float, _Statistics]]:
+    """Each condition's name, the maps that it needs, its threshold and its statistics."""
+
+    def clusters(layer: Floats, threshold: float, least: int = settings.least_pixels) -> Integers:
+        return find_clusters(_above(layer, threshold), settings.eps, least)
+
+    lymphocytes = np.nan_to_num(lymphocytes)
+    area, infiltrated = np.count_nonzero(layers["mean"] > 0), _above(lymphocytes, 0.5)
     to_lymphocytes = ndimage.distance_transform_edt(~infiltrated) if infiltrated.any() else None
     for name, layer in layers.items():
+        both = {name, "lymphocytes"}
         for threshold in THRESHOLDS.get(name, USUAL_THRESHOLDS):
-            labels = find_clusters(layer > threshold, settings.eps, settings.least_pixels)
-            yield f"clusters.{name}", threshold, _fifteen(labels, layer)
+            labels = clusters(layer, threshold)
+            yield f"clusters.{name}", {name}, threshold, _fifteen(labels, layer)
             if name not in SCALES:
-                yield (
-                    f"against_lymphocytes.{name}",
-                    threshold,
-                    _against(labels, infiltrated, to_lymphocytes, area),
-                )
-        for threshold in (
-            () if name in SCALES else PRODUCT_WITH_LYMPHOCYTES if name == "product" else LYMPHOCYTE_THRESHOLDS
-        ):
-            labels = find_clusters(layer + lymphocytes > threshold, settings.eps, settings.least_pixels)
-            yield f"with_lymphocytes.{name}", threshold, _fifteen(labels, layer)
+                against = _against(labels, infiltrated, to_lymphocytes, area)
+                yield f"against_lymphocytes.{name}", both, threshold, against
+        if name not in SCALES:
+            for threshold in PRODUCT_WITH_LYMPHOCYTES if name == "product" else LYMPHOCYTE_THRESHOLDS:
+                labels = clusters(layer + lymphocytes, threshold)
+                yield f"with_lymphocytes.{name}", both, threshold, _fifteen(labels, layer)
     for threshold in LYMPHOCYTE_THRESHOLDS:
-        mask = lymphocytes > threshold
-        labels = find_clusters(mask, settings.eps, settings.least_lymphocyte_pixels)
-        yield "lymphocytes.clustered", threshold, _counts(labels, area) | _shape(labels)
-        yield "lymphocytes.all", threshold, _counts(mask, area) | _unclustered(mask)
+        mask = _above(lymphocytes, threshold)
+        labels = clusters(lymphocytes, threshold, settings.least_lymphocyte_pixels)
+        yield "lymphocytes.clustered", {"lymphocytes"}, threshold, _counts(labels, area) | _shape(labels)
+        yield "lymphocytes.all", {"lymphocytes"}, threshold, _counts(mask, area) | _unclustered(mask)
+
+
+def _above(layer: Floats, threshold: float) -> Flags:
+    return layer > threshold + _ROUNDING
 
 
 def _fifteen(labels: Integers, layer: Floats) -> _Statistics:

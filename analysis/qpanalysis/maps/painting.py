@@ -12,14 +12,16 @@ def paint(shape: tuple[int, int], boxes: Integers, values: Floats) -> Floats:
     """Each box, as left, top, right, bottom, with its value. Overlaps are averaged."""
     total, count = np.zeros((2, *shape))
     for (left, top, right, bottom), value in zip(np.maximum(boxes, 0).tolist(), values, strict=True):
-        total[top:bottom, left:right] += value
-        count[top:bottom, left:right] += 1
-    return total / np.where(count > 0, count, np.nan)
+        if not np.isnan(value):
+            total[top:bottom, left:right] += value
+            count[top:bottom, left:right] += 1
+    return np.asarray(total / np.where(count > 0, count, np.nan))
 
 
 def combine(scales: Floats) -> dict[str, Floats]:
     """The nine maps, from those of the four scales. At each pixel, only scales with a value count."""
     known = ~np.isnan(scales)
+    count = known.sum(axis=0)
 
     def average(layers: Floats | Flags, weights: tuple[float, ...]) -> Floats:
         counted = np.tensordot(weights, known, 1)
@@ -27,7 +29,7 @@ def combine(scales: Floats) -> dict[str, Floats]:
 
     return {
         "mean": average(scales, _WEIGHTS["mean"]),
-        "product": np.exp(4 * average(np.log(np.maximum(scales, 1e-30)), _WEIGHTS["mean"])),
+        "product": np.where(count > 0, np.nanprod(scales, axis=0) ** (4 / count.clip(1)), np.nan),
         "weighted": average(scales, _WEIGHTS["weighted"]),
         "vote": average(scales >= 0.5, _WEIGHTS["three"]),
         "three": average(scales, _WEIGHTS["three"]),
