@@ -43,8 +43,8 @@ class _Cohort:
     positive: pd.Series
 
     def trait(self, usual: float, spread: float, most: float = 1.0) -> pd.Series:
-        """With the effect, positive patients lie two and a half spreads above the others."""
-        shift = 2.5 * self.effect * (self.positive - 0.5)
+        """With the effect, positive patients lie three spreads above the others."""
+        shift = 3 * self.effect * (self.positive - 0.5)
         return (usual + spread * (shift + self.generator.normal(size=len(shift)))).clip(0.02, most)
 
     def either(self, positive: object, negative: object, agreeing: float = 1.0) -> np.ndarray:
@@ -117,7 +117,7 @@ def xu2019(folder: Path, patients: int = 48, **options: Any) -> Path:
         "slides": _SMALL,
         "backbone": cohort.backbone(),
         "exemplars": {"tile_um": 64, "pixel_size_um": 1.0, "ablations": ablations},
-        "model": {"feature_count": [2, 4, 8], "curve": [1, 2, 4, 8, 16]},
+        "model": {"feature_count": [4, 8, 12], "curve": [1, 2, 4, 8, 16], "permutations": 39},
     }
     outcome = OutcomeSettings(column="Variants", threshold=200)
     return cohort.init(folder / "slides", "xu2019", outcome=outcome, survival=_SURVIVAL, changes=changes)

@@ -122,7 +122,10 @@ def join_notes(state: State) -> list[str]:
         set(state.patients.clinical.cases),
     )
     without_row, without_region = sorted(on_slides - in_tables), sorted(in_tables - on_slides)
-    close = [f"'{one}' and '{other}'" for one, other in near_misses(without_row, without_region).items()]
+    pairs = near_misses(without_row, in_tables) | {
+        b: a for a, b in near_misses(without_region, on_slides).items()
+    }
+    close = [f"'{one}' and '{other}'" for one, other in pairs.items()]
     found = {
         "Patients with a region but no clinical row": without_row,
         "Patients with a clinical row but no region": without_region,

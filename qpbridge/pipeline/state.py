@@ -52,8 +52,13 @@ class Nested:
 
     overall: pd.Series
     by_fold: list[pd.Series]  # within each outer fold of the validation
-    training_regions: list[pd.Index]  # of each outer fold
-    development: pd.Index  # the regions that the saved model learns from
+    trainings: list[pd.Index]  # the regions that each learned from
+    of_folds: list[int]  # the training that is each outer fold's own
+    final: int  # the one that is saved
+
+    @property
+    def development(self) -> pd.Index:
+        return self.trainings[self.final]
 
     def needed(self, region: str) -> list[int]:
         return sorted({int(assigned[region]) for assigned in (self.overall, *self.by_fold)})

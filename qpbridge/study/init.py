@@ -131,20 +131,13 @@ def init_study(
 
 
 def _changed(text: str, changes: Changes) -> str:
-    """The TOML with these values set, and its comments kept."""
+    """The TOML with these values set, in place of any examples of them, and its comments kept."""
+    for key in {key for values in changes.values() for key in values}:
+        text = re.sub(rf"(?m)^# (?={key} = )", "", text)
     document = tomlkit.parse(text)
     for name, values in changes.items():
-        section = document.setdefault(name, tomlkit.table())
         for key, value in values.items():
-            example = rf"(?m)^# {key} = .*?(  #.*)?$"
-            setting = rf"{key} = {tomlkit.item(value).as_string()}"
-            own = document[name].as_string()  # type: ignore[union-attr]
-            if key not in section and (shown := re.search(example, own)):
-                mended = own.replace(shown[0], setting + (shown[1] or ""))
-                document = tomlkit.parse(document.as_string().replace(own, mended))
-                section = document[name]
-            else:
-                section[key] = value
+            document.setdefault(name, tomlkit.table())[key] = tomlkit.value(_toml(value, Path()))
     return document.as_string()
 
 

@@ -57,28 +57,30 @@ def check_networks(state: State) -> State:
     return state
 
 
-def count_trainings(state: State) -> int:
-    return 0 if state.trained else len(_nest(state)[1])
-
-
-def train_networks(state: State, architectures: Mapping[str, Architecture]) -> State:
+def train_networks(
+    state: State, architectures: Mapping[str, Architecture], *, score_all: bool = False
+) -> State:
     """Give each section `scores` for these tilings, with a column for each training that `nested` names.
 
+    With `score_all`, every training has a column, even those that saw the region.
     From here on no region may drop out, since the folds would then no longer be those of the networks.
     """
     cache, sections = state.runner.cache, {section.region: section for section in state.usable}
     if state.trained:
-        nested = Nested(pd.Series(0, list(sections)), [], [], pd.Index([]))
+        nested = Nested(pd.Series(0, list(sections)), [], [pd.Index([])], [], 0)
         found = {(name, 0): saved_network(state, name, one) for name, one in architectures.items()}
     else:
-        nested, trainings, final = _nest(state)
-        state, found = _train_all(state, architectures, trainings, final)
+        nested, trainings = _nest(state)
+        state, found = _train_all(state, architectures, trainings, nested.final)
     tasks = {
         (region, name): partial(
             _score,
             cache,
             section.tilings[name].inputs,
-            {str(n): found[name, n] for n in nested.needed(region)},
+            {
+                str(n): found[name, n]
+                for n in (range(len(nested.trainings)) if score_all else nested.needed(region))
+            },
         )
         for region, section in sections.items()
         for name in architectures
@@ -98,8 +100,8 @@ def saved_network(state: State, name: str, usual: Architecture) -> tuple[Archite
     return type(usual).model_validate(searched) if searched else usual, weights
 
 
-def _nest(state: State) -> tuple[Nested, list[pd.DataFrame], int]:
-    """Also each training's regions, with their `patient` and whether `positive`; and the one to save."""
+def _nest(state: State) -> tuple[Nested, list[pd.DataFrame]]:
+    """Also each training's regions, with their `patient` and whether `positive`."""
     outcome, settings = state.patients.outcome, state.study.model
     assert outcome is not None
     data, _ = datasets(state, outcome)
@@ -115,10 +117,11 @@ def _nest(state: State) -> tuple[Nested, list[pd.DataFrame], int]:
     nested = Nested(
         assigned(nesting.overall),
         [assigned(numbers) for numbers in nesting.by_fold],
-        [rows.index[fold.train] for fold in nesting.folds],
-        rows.index[nesting.trainings[nesting.final]],
+        [rows.index[chosen] for chosen in nesting.trainings],
+        [int(numbers[fold.test][0]) for fold, numbers in zip(nesting.folds, nesting.by_fold, strict=True)],
+        nesting.final,
     )
-    return nested, [rows[chosen] for chosen in nesting.trainings], nesting.final
+    return nested, [rows[chosen] for chosen in nesting.trainings]
 
 
 def _train_all(

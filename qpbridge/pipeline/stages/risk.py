@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,9 @@ import shapely
 from pydantic import TypeAdapter, ValidationError
 
 from qpanalysis import risk, tiling
+from qpanalysis.arrays import Floats
 from qpanalysis.networks import Plexus, Search
-from qpanalysis.risk import Reference
+from qpanalysis.risk import Bins, Reference
 from qpbridge.errors import InputError, listing
 from qpbridge.pipeline.accounting import region_table
 from qpbridge.pipeline.cache import Array, Cache, Table
@@ -33,6 +35,13 @@ class _Histograms:
     counts: pd.DataFrame
     centres: pd.DataFrame
     means: pd.Series
+
+    @classmethod
+    def of(cls, scores: dict[str, Floats]) -> Self:
+        counts, centres = (
+            pd.DataFrame(map(f, scores.values()), [*scores]) for f in (risk.histogram, risk.bin_centres)
+        )
+        return cls(counts, centres, pd.Series(map(np.mean, scores.values()), [*scores]))
 
 
 def check_risk(state: State) -> State:
@@ -66,60 +75,76 @@ def cut_tiles(state: State) -> State:
 
 
 def train_plexus(state: State) -> State:
-    return train_networks(state, {TILES: section_of(state.study, "network", Plexus)})
+    return train_networks(state, {TILES: section_of(state.study, "network", Plexus)}, score_all=True)
 
 
 def score_risk(state: State) -> State:
-    """Within each fold, only its training patients choose the bins and set the threshold."""
-    nested, settings, regions = state.nested, state.study.risk, region_table(state)
+    """Within each fold, the bins are chosen on its training patients' held-out scores.
+
+    Networks differ in how they spread their scores, so each has its own threshold. It comes from the
+    patients whom that network learned from, and takes no outcome.
+    """
+    nested, settings = state.nested, state.study.risk
     assert nested
-    regions = regions.loc[nested.overall.index]
+    regions = region_table(state).loc[nested.overall.index]
     cases = regions["case"].fillna(regions["region"]) + "\n" + regions["cohort"]
     tables = {section.region: section.scores[TILES].load() for section in state.usable}
-
-    def histograms(assigned: pd.Series) -> _Histograms:
-        pooled = {
-            case: np.concatenate([tables[region][str(assigned[region])] for region in members])
-            for case, members in cases.groupby(cases).groups.items()
-        }
-        parts = (pd.DataFrame(map(f, pooled.values()), [*pooled]) for f in (risk.histogram, risk.bin_centres))
-        return _Histograms(*parts, pd.Series(map(np.mean, pooled.values()), [*pooled]))
-
-    def learned(found: _Histograms, training: pd.Index) -> Reference:
-        assert state.patients.outcome
-        positive = (regions["outcome"] == state.patients.outcome.positive)[training].groupby(cases).first()
-        counts, centres = (table.loc[positive.index].to_numpy() for table in (found.counts, found.centres))
-        return Reference.of(counts, centres, settings.bins or risk.choose_bins(counts, positive.to_numpy()))
-
-    def features(found: _Histograms, reference: Reference, training: pd.Index) -> pd.DataFrame:
-        cohorts = regions["cohort"].mask(regions.index.isin(training), "\ntraining").groupby(cases).first()
-        return _features(found, reference, cohorts, settings).loc[cases].set_axis(regions.index)
-
-    overall = histograms(nested.overall)
-    reference = _stored_reference(state) if state.trained else learned(overall, nested.development)
-    by_fold = [
-        features(found := histograms(assigned), learned(found, training), training)
-        for assigned, training in zip(nested.by_fold, nested.training_regions, strict=True)
-    ]
-    state = with_features(state, features(overall, reference, nested.development))
-    state = replace(state, by_fold=tuple(by_fold)).settling(risk=asdict(reference))
-    new = cases[~regions.index.isin(nested.development) & regions["reason"].isna()]
-    for cohort, members in new.groupby(regions["cohort"]):
-        state = _with_drift(
-            state, str(cohort), risk.drift(overall.centres.loc[members.unique()].to_numpy(), reference)
+    members = cases.groupby(cases).groups
+    scored = [
+        _Histograms.of(
+            {case: np.concatenate([tables[r][str(n)] for r in own]) for case, own in members.items()}
         )
-    return _with_tiles(state, nested.overall)
+        for n in range(len(nested.trainings))
+    ]
+
+    def chosen_bins(assigned: pd.Series, training: pd.Index) -> Bins:
+        assert state.patients.outcome
+        each = cases[training].drop_duplicates()
+        counts = np.array([scored[assigned[region]].counts.loc[case] for region, case in each.items()])
+        positive = regions["outcome"][each.index] == state.patients.outcome.positive
+        return settings.bins or risk.choose_bins(counts, positive.to_numpy())
+
+    def reference(number: int, bins: Bins) -> Reference:
+        if state.trained:
+            return _stored_reference(state)
+        own, found = cases[nested.trainings[number]].unique(), scored[number]
+        return Reference.of(found.counts.loc[own].to_numpy(), found.centres.loc[own].to_numpy(), bins)
+
+    def features(assigned: pd.Series, bins: Bins) -> pd.DataFrame:
+        parts = []
+        for number, own in cases.groupby(assigned):
+            cohorts = regions["cohort"][own.index].groupby(own).first()
+            found = _features(scored[number], reference(number, bins), cohorts, settings)
+            parts.append(found.loc[own].set_axis(own.index))
+        return pd.concat(parts).loc[cases.index]
+
+    bins = _stored_reference(state).bins if state.trained else chosen_bins(nested.overall, nested.development)
+    by_fold = [
+        features(assigned, chosen_bins(assigned, nested.trainings[own]))
+        for assigned, own in zip(nested.by_fold, nested.of_folds, strict=True)
+    ]
+    final = reference(nested.final, bins)
+    state = replace(with_features(state, features(nested.overall, bins)), by_fold=tuple(by_fold))
+    new = cases[~regions.index.isin(nested.development) & regions["reason"].isna()]
+    for cohort, own in new.groupby(regions["cohort"]):
+        centres = scored[nested.final].centres.loc[own.unique()].to_numpy()
+        state = _with_drift(state, str(cohort), risk.drift(centres, final))
+    return _with_tiles(state.settling(risk=asdict(final)), nested.overall)
 
 
 def _features(
     found: _Histograms, reference: Reference, cohorts: pd.Series, settings: RiskSettings
 ) -> pd.DataFrame:
-    raw = pd.Series(risk.raw_score(found.counts.to_numpy(), reference.bins), found.counts.index)
+    """For the cases that `cohorts` names."""
+    counts = found.counts.loc[cohorts.index]
+    raw = pd.Series(risk.raw_score(counts.to_numpy(), reference.bins), counts.index)
     score = raw.groupby(cohorts).transform(
         lambda own: risk.above_threshold(own.to_numpy(), reference, settings.centre, settings.threshold)
     )
-    table = pd.DataFrame({"score": score, "bin_difference": raw, "mean_tile_score": found.means})
-    return table.join(found.counts.rename(columns=lambda n: f"bin.{n + 1}")).add_prefix("risk.")
+    table = pd.DataFrame(
+        {"score": score, "bin_difference": raw, "mean_tile_score": found.means[counts.index]}
+    )
+    return table.join(counts.rename(columns=lambda n: f"bin.{n + 1}")).add_prefix("risk.")
 
 
 def _stored_reference(state: State) -> Reference:
@@ -151,7 +176,8 @@ def _with_tiles(state: State, assigned: pd.Series) -> State:
         for s, n in zip(state.usable, assigned, strict=True)
     }
     drawn = state.runner.run_or_stop("Drawing tiles", tasks)
-    return state.changed(section.adding(None, drawn[section.region]) for section in state.usable)
+    scores = state.features["risk.score"]
+    return state.changed(s.adding({"risk_score": scores[s.region]}, drawn[s.region]) for s in state.usable)
 
 
 def _cut(
