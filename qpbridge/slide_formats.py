@@ -60,15 +60,19 @@ def companions(path: Path) -> list[Path]:
     return []
 
 
-def fluorescence_error(path: Path, channels: int) -> InputError:
+def fluorescence_error(
+    path: Path,
+) -> InputError:
     return InputError(
-        f"{path} is a fluorescence image of {channels} channels, and only brightfield pixels can be read. "
+        f"{path} is a multi-channel fluorescence image, and only brightfield pixels can be read. "
         "Leave it out, or detect and measure its cells in QuPath."
     )
 
 
 def _from_openslide(path: Path, vendor: str) -> Pyramid:
     reader = openslide.OpenSlide(path)
+    if "FLUOR" in reader.properties.get("mirax.GENERAL.SLIDE_TYPE", ""):
+        raise fluorescence_error(path)
     levels: list[Level] = [OpenSlideLevel(reader, number) for number in range(reader.level_count)]
     if vendor == "aperio":  # its plain JPEG tiles decode to the same pixels sooner without OpenSlide
         with tifffile.TiffFile(path) as file:
@@ -102,7 +106,7 @@ def _from_tifffile(path: Path, file: tifffile.TiffFile) -> Pyramid | None:
         if first.photometric != tifffile.PHOTOMETRIC.MINISBLACK or channels == 1:
             return None
         if channels != 3 or first.bitspersample != 8 or file.is_qpi:
-            raise fluorescence_error(path, channels)
+            raise fluorescence_error(path)
     pages = [_colour_pages(level, pixels) for level in series.levels]
     if series.kind not in ("ome", "qpi") and len(pages[0]) == 1:
         pages += [[page] for page in _reduced_pages(file, first)]

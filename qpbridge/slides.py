@@ -54,7 +54,7 @@ class Slide:
             try:
                 require_brightfield(self)
             except AnalysisError as error:
-                raise fluorescence_error(path, 3) from error
+                raise fluorescence_error(path) from error
 
     def read(self, bounds: Bounds, downsample: float) -> Rgb:
         """See `qpanalysis.pixels.PixelSource`. Reads from the smallest level that is fine enough."""

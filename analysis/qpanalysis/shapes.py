@@ -7,6 +7,7 @@ import shapely
 from qpanalysis.arrays import Flags, Floats, Shapes
 
 ELLIPSE_VERTICES = 100  # as in QuPath's own polygons
+_CONTOURED_AT_ONCE = 2**22  # pixels, each of which takes some 40 bytes
 
 
 def ellipses(bounds: Floats) -> Shapes:
@@ -41,9 +42,16 @@ def mask_outline(mask: Flags, corner: tuple[float, float], step: float) -> shape
     """A mask as one lightly simplified shape."""
     if not mask.any():
         return shapely.Polygon()
-    pieces = shapely.MultiPolygon([*contoured(mask.astype(np.float32), 0.5, corner, step)])
-    simple = shapely.simplify(pieces, 0.6 * step, preserve_topology=False)
-    return area_of(simple & shapely.box(*corner, *(np.array(mask.shape[::-1]) * step + corner)))
+    rows, columns = mask.shape
+    high = max(1, _CONTOURED_AT_ONCE // columns)
+    bands = []
+    for top in range(0, rows, high):
+        start = max(top - 1, 0)  # a row more on each side, so that the bands meet exactly
+        if (band := mask[start : top + high + 1]).any():
+            pieces = shapely.MultiPolygon([*contoured(band.astype(np.float32), 0.5, (0, start), 1)])
+            bands.append(pieces & shapely.box(0, top, columns, min(top + high, rows)))
+    simple = shapely.simplify(shapely.union_all(bands), 0.6, preserve_topology=False)
+    return area_of(shapely.transform(simple, lambda points: points * step + corner))
 
 
 def mask_of(
