@@ -108,10 +108,8 @@ def exemplars():
         _, theirs = timed(functools.partial(reference.fit, points))
         found, ours = timed(functools.partial(tiling.find_exemplars, textures[:count], centres))
         shared = np.isin(found.rows, reference.cluster_centers_indices_)
-        note = (
-            f"{shared.sum()} of {len(shared)} exemplars shared, the rest of clusters of "
-            f"{found.sizes[~shared]}; adjusted Rand {adjusted_rand_score(reference.labels_, found.cluster):.4f}"
-        )
+        alike = adjusted_rand_score(reference.labels_, found.cluster)
+        note = f"{shared.sum()} of {len(shared)} exemplars shared, adjusted Rand index {alike:.4f}"
         compare(f"{count} tiles", theirs, ours, note)
 
 

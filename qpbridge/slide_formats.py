@@ -10,7 +10,15 @@ import openslide
 import tifffile
 
 from qpbridge.errors import InputError
-from qpbridge.slide_levels import Level, OpenSlideLevel, PictureLevel, TiffLevel, open_picture
+from qpbridge.slide_levels import (
+    Level,
+    OpenSlideLevel,
+    Page,
+    PictureLevel,
+    TiffLevel,
+    layout_of,
+    open_picture,
+)
 
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _JPEG = tifffile.COMPRESSION.JPEG
@@ -18,8 +26,6 @@ _UM_IN = {"nm": 1e-3, "µm": 1, "μm": 1, "\\u00B5m": 1, "um": 1, "micron": 1, "
 _UM_IN |= {"cm": 1e4, "m": 1e6, "in": 25400, "inch": 25400}
 _TIFF_UNITS = {2: "in", 3: "cm", 4: "mm", 5: "um"}
 _COARSEST_UM = 20  # more is the resolution of a screen or a printer
-
-_Page = tifffile.TiffPage | tifffile.TiffFrame
 
 
 @dataclass(frozen=True)
@@ -110,7 +116,7 @@ def _from_tifffile(path: Path, file: tifffile.TiffFile) -> Pyramid | None:
     pages = [_colour_pages(level, pixels) for level in series.levels]
     if series.kind not in ("ome", "qpi") and len(pages[0]) == 1:
         pages += [[page] for page in _reduced_pages(file, first)]
-    scales = {scale: own for own in reversed(pages) if (scale := _scale(first, own[0].keyframe))}
+    scales = {scale: own for own in reversed(pages) if (scale := _scale(first, layout_of(own[0])))}
     levels = [TiffLevel(scales[scale], scale) for scale in sorted(scales)]
     return Pyramid(levels, _tiff_pixel_size(file, first, pixels), doubtful=not _is_rgb(first))
 
@@ -127,7 +133,7 @@ def _ome_pixels(file: tifffile.TiffFile, number: int) -> ElementTree.Element | N
     return ElementTree.fromstring(file.ome_metadata or "").findall("{*}Image/{*}Pixels")[number]
 
 
-def _colour_pages(series: tifffile.TiffPageSeries, pixels: ElementTree.Element | None) -> list[_Page]:
+def _colour_pages(series: tifffile.TiffPageSeries, pixels: ElementTree.Element | None) -> list[Page]:
     """Those of the first plane of focus: one, or one for each colour."""
     numbers = [0]
     if series.keyframe.samplesperpixel == 1:

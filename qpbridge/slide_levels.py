@@ -19,6 +19,8 @@ from PIL import Image
 
 from qpanalysis.arrays import Rgb
 
+Page = tifffile.TiffPage | tifffile.TiffFrame
+
 CHUNK_PX = 2048
 _KEPT_TILE_BYTES, _KEPT_STRIP_BYTES, _LARGEST_STRIP_BYTES = 32 * 2**20, 192 * 2**20, 2**30
 
@@ -86,8 +88,8 @@ class PictureLevel(Level):
 class TiffLevel(Level):
     """Tiles or strips, of one page of colour or of a page for each of red, green and blue."""
 
-    def __init__(self, pages: Sequence[tifffile.TiffPage | tifffile.TiffFrame], scale: float) -> None:
-        self._pages, self._layout = pages, (layout := pages[0].keyframe)
+    def __init__(self, pages: Sequence[Page], scale: float) -> None:
+        self._pages, self._layout = pages, (layout := layout_of(pages[0]))
         super().__init__((layout.imagewidth, layout.imagelength), scale)
         self._step = (
             (layout.tilelength, layout.tilewidth)
@@ -133,10 +135,11 @@ class TiffLevel(Level):
                 self._kept.popitem(last=False)
         return piece
 
-    def _map(self, page: tifffile.TiffPage | tifffile.TiffFrame) -> NDArray[Any]:
+    def _map(self, page: Page) -> NDArray[Any]:
         """Mapped afresh for each read, so that what was read does not stay in memory."""
         path, layout = page.parent.filehandle.path, self._layout
-        return np.asarray(np.memmap(path, layout.dtype, "r", page.dataoffsets[0], layout.shaped))
+        kind = np.dtype(f"{page.parent.byteorder}u{layout.bitspersample // 8}")
+        return np.asarray(np.memmap(path, kind, "r", page.dataoffsets[0], layout.shaped))
 
     def _decode(self, files: Sequence[BinaryIO], row: int, column: int) -> Rgb:
         planes = []
@@ -161,6 +164,11 @@ class TiffLevel(Level):
             mode = "RGBa" if alpha[0] == tifffile.EXTRASAMPLE.ASSOCALPHA else "RGBA"
             return _on_white(Image.frombytes(mode, samples.shape[1::-1], samples.tobytes()).convert("RGBA"))
         return samples[..., :3]
+
+
+def layout_of(page: Page) -> tifffile.TiffPage:
+    """The page whose tags describe this one, which may be itself."""
+    return page.aspage() if page.keyframe is None else page.keyframe
 
 
 def open_picture(path: Path) -> Image.Image:

@@ -74,7 +74,7 @@ WHOLE = 0, 0, 301, 202
         (PIXELS, {"tile": (64, 48), "compression": "lzw", "predictor": True}),
         (PIXELS, {"rowsperstrip": 7, "compression": "zlib"}),
         (PIXELS, {"rowsperstrip": 202}),
-        (PIXELS.astype(np.uint16) * 257, {"byteorder": ">"}),
+        (PIXELS.astype(np.uint16) * 256, {"byteorder": ">"}),
         (PIXELS.astype(np.uint16) * 256, {"bigtiff": True, "tile": (64, 64)}),
         (PLANES, {"planarconfig": "separate"}),
         (PLANES, {"planarconfig": "separate", "tile": (32, 32), "compression": "zstd"}),

@@ -42,7 +42,7 @@ def boxes(corner: Floats, counts: Floats, side_px: float) -> Floats:
         raise AnalysisError(
             f"there would be over {MOST_TILES:,} tiles; check the pixel size and the tile size"
         )
-    corners = np.indices(counts[::-1].astype(int)).reshape(2, -1).T[:, ::-1] * side_px + corner
+    corners = np.indices((int(counts[1]), int(counts[0]))).reshape(2, -1).T[:, ::-1] * side_px + corner
     return np.hstack([corners, corners + side_px])
 
 
