@@ -16,6 +16,7 @@ from qpbridge.outputs import IDENTITY, Outputs
 from qpbridge.pipeline.runner import scratch_runner
 from qpbridge.qupath.results import file_digest
 from qpbridge.report.page import write_report
+from qpbridge.study.clinical import near_repeats
 from qpbridge.study.headings import heading
 from qpbridge.study.model_settings import ModelSettings
 from qpbridge.study.outcome import derive_outcome
@@ -55,6 +56,7 @@ def model_table(
     batches = _usual_batches(rows, rows.ids(patient), [*roles, *features, *settings.predictors, *ignore])
     settings = settings.model_copy(update={"batches": [*settings.batches, *batches]})
     notes = [*rows.notes, *(f"{name} counts as a batch; --ignore it if it is none." for name in batches)]
+    notes += near_repeats(rows.ids(patient))
     measured, predictors, passed_over = _inputs(
         rows, features, settings, [*roles, *batches], [*ignore, *(where or ())]
     )

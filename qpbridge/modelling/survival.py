@@ -32,28 +32,36 @@ def analyse(
     def placed(values: pd.Series) -> pd.Series:
         return values.reindex(rows.array).set_axis(rows.index)
 
-    def elapsed(name: str) -> pd.Series:
-        if settings.start is None:
-            return placed(columns.converted(name, durations))
-        spans = columns.converted(name, days) - columns.converted(settings.start, days)
-        return placed(spans * (PER_YEAR[unit or "days"] / PER_YEAR["days"])).rename(name)
-
-    unit = settings.unit or ("days" if settings.start else None)
-    status = known(columns.column(settings.event))
-    event = placed(statistics.decode_events(status, settings.events, settings.censored)).rename(status.name)
-    time = elapsed(settings.time)
-    if settings.follow_up:
-        time = statistics.merge_times(event, time, elapsed(settings.follow_up))
     return statistics.analyse_survival(
-        time,
-        event,
+        *map(placed, follow_up(columns, settings)),
         group=group,
         cut=cut,
         adjust=pd.DataFrame({name: placed(columns.typed(name)) for name in settings.adjust}, rows.index),
         patients=patients,
-        unit=unit,
+        unit=unit_of(settings),
         **settings.model_dump(include={"horizon_years", "allow_missing_times"}),
     )
+
+
+def follow_up(columns: Rows | Clinical, settings: SurvivalSettings) -> tuple[pd.Series, pd.Series]:
+    """Each row's time, and whether it ended in an event."""
+
+    def elapsed(name: str) -> pd.Series:
+        if settings.start is None:
+            return columns.converted(name, durations)
+        spans = columns.converted(name, days) - columns.converted(settings.start, days)
+        return (spans * (PER_YEAR[str(unit_of(settings))] / PER_YEAR["days"])).rename(name)
+
+    status = known(columns.column(settings.event))
+    event = statistics.decode_events(status, settings.events, settings.censored).rename(status.name)
+    time = elapsed(settings.time)
+    if settings.follow_up:
+        time = statistics.merge_times(event, time, elapsed(settings.follow_up))
+    return time, event
+
+
+def unit_of(settings: SurvivalSettings) -> str | None:
+    return settings.unit or ("days" if settings.start else None)
 
 
 def survival_table(

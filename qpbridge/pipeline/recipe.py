@@ -32,7 +32,7 @@ def store_recipe(state: State, folder: Path) -> dict[str, Any]:
     study, sets = state.study, chosen_sets(state)
     sets = {name: with_weights(chosen) for name, chosen in sets.items()}
     settings = study.model_dump(mode="json", include=_SETTINGS | set(preset_of(study.method).sections))
-    settings["slides"] = study.slides.model_dump(include=_TISSUE_SETTINGS)
+    settings["slides"] = study.slides.model_dump(include={*_TISSUE_SETTINGS, "patient_pattern"})
     settings["regions"]["kind"] = state.region_kind
     settings["registration"]["reference"] = state.reference_stain or None
     found = [one.groups for one in state.review.groups.values()]
@@ -105,7 +105,10 @@ def follow_recipe(study: Study, recipe: dict[str, Any], model: Path) -> tuple[St
     if foreign := set(preset_of(study.method).sections) - set(own):  # of the method that it was written for
         study = Study.model_construct(**{n: getattr(study, n) for n in study.model_fields_set - foreign})
     changes = {name: getattr(stored, name) for name in (*_SETTINGS, *own, "features")}
-    changes["slides"] = study.slides.model_copy(update=stored.slides.model_dump(include=_TISSUE_SETTINGS))
+    changes["slides"] = study.slides.model_copy(
+        update=stored.slides.model_dump(include=_TISSUE_SETTINGS)
+        | {"patient_pattern": study.slides.patient_pattern or stored.slides.patient_pattern}
+    )
     study = study.model_copy(update=changes | {"cells": stored.cells.model_copy(update=cells)})
     for name in study.saved_classifiers:
         kept = model.parent / f"classifier {name}.json"

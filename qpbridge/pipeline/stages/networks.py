@@ -13,9 +13,12 @@ import pandas as pd
 from qpanalysis import models, networks
 from qpanalysis.backbones import require_deep
 from qpanalysis.networks import Architecture, Search, Tiles, Training
+from qpanalysis.statistics import concordance, time_dependent_auc
+from qpanalysis.statistics.survival import PER_YEAR
 from qpbridge.console import console
 from qpbridge.errors import InputError
 from qpbridge.modelling.dataset import plan_of
+from qpbridge.modelling.survival import follow_up, unit_of
 from qpbridge.pipeline.accounting import region_table
 from qpbridge.pipeline.cache import Array, Cache, Known, Stored, Table, task_key
 from qpbridge.pipeline.stages.model import datasets
@@ -31,6 +34,34 @@ class _Example:
     tiles: Array
     positive: bool
     patient: str
+
+
+@dataclass(frozen=True)
+class _FollowUp:
+    """Rates the validation patients' mean scores by their survival. It has no say in the training."""
+
+    patients: dict[str, tuple[float, bool]]  # time and event
+    horizon: float | None
+
+    @classmethod
+    def of(cls, state: State, regions: pd.Index) -> "_FollowUp":
+        if (settings := state.study.survival) is None:
+            return cls({}, None)
+        rows = region_table(state).loc[regions].drop_duplicates("patient")
+        times, events = (rows["case"].map(part) for part in follow_up(state.patients.clinical, settings))
+        known = (times >= 0) & events.notna()
+        pairs = zip(times[known].tolist(), events[known].astype(bool).tolist(), strict=True)
+        horizon = settings.horizon_years and settings.horizon_years * PER_YEAR[str(unit_of(settings))]
+        return cls(dict(zip(rows["patient"][known], pairs, strict=True)), horizon)
+
+    def __call__(self, scores: pd.Series) -> dict[str, float]:
+        if (scores := scores[scores.index.isin(self.patients)]).empty:
+            return {}
+        rated = *zip(*map(self.patients.get, scores.index), strict=True), scores
+        found = {"validation_c_index": concordance(*rated).value}
+        return found | (
+            {"validation_horizon_auc": time_dependent_auc(*rated, self.horizon)} if self.horizon else {}
+        )
 
 
 @dataclass(frozen=True)
@@ -131,14 +162,14 @@ def _train_all(
     sections = {section.region: section for section in state.usable}
     training = section_of(study, "training", Training)
     search = None if study.search is None else section_of(study, "search", Search)
-    tasks, seconds = {}, 0.0
+    tasks, seconds, followed = {}, 0.0, [_FollowUp.of(state, rows.index) for rows in trainings]
     for name, architecture in architectures.items():
         for number, rows in enumerate(trainings):
             examples = [
                 _Example(sections[region].tilings[name].inputs, bool(positive), patient)
                 for region, patient, positive in rows.itertuples()
             ]
-            task = partial(_train, cache, architecture, examples, training, search)
+            task = partial(_train, cache, architecture, examples, training, search, followed[number])
             tasks[name, number] = partial(task, Known(cache.workspace(task_key(task)), None))
         if waiting := sum(not state.runner.has(tasks[name, n]) for n in range(len(trainings))):
             arrays = [sections[region].tilings[name].inputs for region in trainings[final].index]
@@ -169,6 +200,7 @@ def _train(
     examples: Sequence[_Example],
     training: Training,
     search: Search | None,
+    monitor: _FollowUp,
     checkpoint: Known[Path],
 ) -> _Trained:
     _allow_open_files()
@@ -185,7 +217,9 @@ def _train(
             last_line = time.monotonic()
             console.print(", ".join(f"{name.replace('_', ' ')} {value:.3g}" for name, value in epoch.items()))
 
-    trained = networks.train(architecture, tiles, training, checkpoint=checkpoint.value, progress=progress)
+    trained = networks.train(
+        architecture, tiles, training, checkpoint=checkpoint.value, progress=progress, monitor=monitor
+    )
     weights, searched = (
         cache.keep(trained.weights, ".safetensors"),
         None if ranking is None else cache.put(ranking),
