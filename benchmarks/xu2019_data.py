@@ -2,7 +2,7 @@
 
 python benchmarks/xu2019_data.py [detector] [classifier] [survival]
 
-It needs the public data sets, in the folder that QPBRIDGE_TEST_DATA names.
+It needs the public data sets, in the folder that QPBRIDGE_TEST_DATA names. It takes about 3 minutes.
 """
 
 import os

@@ -9,7 +9,7 @@ from sklearn.cluster import AffinityPropagation
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
-from qpanalysis import tiling
+from qpanalysis import models, tiling
 from qpanalysis.errors import AnalysisError
 from qpanalysis.tiling import exemplars, find_exemplars
 
@@ -92,3 +92,13 @@ def test_xu_detector_by_patient_on_an_eighth_of_the_tiles(data):
     for held in (folds == fold for fold in range(5)):
         decisions[held] = tiling.fit_tile_classifier(values[~held], tumour[~held]).decide(values[held])
     assert tiling.tile_scores(decisions, tumour)["accuracy"] == pytest.approx(0.86, abs=0.03)
+
+
+@pytest.mark.data
+def test_xu_slide_classifier_with_nested_choice(data):
+    slides = np.load(data / "xu2019/slide_features_xception.npz")
+    kept = slides["tmb_class"] != "Mid"
+    values, high = slides["features"][kept].astype(float), slides["tmb_class"][kept] == "High"
+    plan = models.Plan([20, 60, 100], repeats=1, selector="pca")
+    scores = models.held_out_decisions(models.Cohort(values, high, np.arange(len(high))), plan)
+    assert models.overall_auc(scores) == pytest.approx(0.73, abs=0.05)
