@@ -25,7 +25,7 @@ from qpbridge.pipeline.run import measure
 from qpbridge.pipeline.summary import has_failures, summary
 from qpbridge.pipeline.write_back import apply_changes, write_changes
 from qpbridge.qupath.results import file_digest
-from qpbridge.study.clinical import Clinical
+from qpbridge.study.clinical import Clinical, near_repeats
 from qpbridge.study.headings import heading, patient_column, patient_heading
 from qpbridge.study.model_settings import ModelSettings
 from qpbridge.study.settings import ClinicalSettings
@@ -117,7 +117,11 @@ def _from_table(saved: SavedModel, rows: Rows, patient: str | None, tables: Sequ
         identity["specimen"] = rows.ids(specimen)
     clinical = Clinical([ClinicalSettings(file=t, patient=patient_column(read_table(t))) for t in tables])
     predicted = _predicted(saved, _dataset(saved, identity, rows, clinical, identity.get("patient")))
-    counted = [f"Rows with the same {patient} count as one patient."] if patient else []
+    counted = (
+        [f"Rows with the same {patient} count as one patient.", *near_repeats(identity["patient"])]
+        if patient
+        else []
+    )
     return replace(predicted, notes=[*counted, *predicted.notes])
 
 

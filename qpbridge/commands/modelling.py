@@ -120,6 +120,9 @@ def survival(
     adjust: Annotated[str | None, text("A,B", "Further terms of the Cox model.")] = None,
     patient: Annotated[str | None, text("COL", "The patient's ID, if they have several rows.")] = None,
     follow_up: Annotated[str | None, text("COL", "Time to the last contact, if --time lacks it.")] = None,
+    start: Annotated[
+        str | None, text("COL", "The date on which follow-up began, if times are dates.")
+    ] = None,
     events: Annotated[str | None, text("A,B", "The values of --event that are events.")] = None,
     censored: Annotated[str | None, text("A,B", "Those that are not.")] = None,
     unit: Annotated[
@@ -138,7 +141,13 @@ def survival(
     from qpbridge.study.loading import validated
     from qpbridge.study.settings import SurvivalSettings
 
-    given: dict[str, Any] = {"time": time, "event": event, "follow_up": follow_up, "unit": unit}
+    given: dict[str, Any] = {
+        "time": time,
+        "event": event,
+        "follow_up": follow_up,
+        "start": start,
+        "unit": unit,
+    }
     given |= {"events": names(events), "censored": names(censored), "adjust": names(adjust)}
     given |= {"horizon_years": horizon, "allow_missing_times": allow_missing_times}
     settings = validated(SurvivalSettings, given, "survival")

@@ -108,7 +108,7 @@ def init_study(
         name=simulated or out.resolve().parent.name,
         maf=maf,
         whole_slides=whole_slides,
-        method_settings=_changed(method_text(method), changes),
+        method_settings=with_changes(method_text(method), changes),
         sources=list(sources),
         method=method,
         engine=engine,
@@ -130,7 +130,7 @@ def init_study(
     return [out, image_table]
 
 
-def _changed(text: str, changes: Changes) -> str:
+def with_changes(text: str, changes: Changes) -> str:
     """The TOML with these values set, in place of any examples of them, and its comments kept."""
     for key in {key for values in changes.values() for key in values}:
         text = re.sub(rf"(?m)^# (?={key} = )", "", text)
