@@ -3,10 +3,11 @@
 import functools
 import importlib.util
 import itertools
+import sys
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -17,15 +18,24 @@ from qpanalysis.errors import AnalysisError
 if TYPE_CHECKING:
     import torch
 
+    from qpanalysis.networks.pretrained import Pretrained
+
+DEEP = "safetensors>=0.4", "timm>=1.0.15", "torch>=2.6"  # before 2.6, `weights_only` could be got round
 SMALL_BACKBONE = "test_resnet"  # one of timm's, of 0.4 million weights
+_HUB_FILE = "model.safetensors"
 _PIXELS_A_BATCH = {"cpu": 2**18, "cuda": 2**24, "mps": 2**22}
 
 
 def require_deep(what: str) -> None:
     if not all(map(importlib.util.find_spec, ("torch", "timm", "safetensors"))):
-        raise AnalysisError(f'{what} needs PyTorch and timm. Install them with: pip install "qpbridge[deep]"')
+        # Not "qpbridge[deep]": it is installed from a clone, and that name may be a stranger's on an index.
+        packages = " ".join(f'"{requirement}"' for requirement in DEEP)
+        python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+        pip = f"{python} -m pip install" if importlib.util.find_spec("pip") else f"uv pip install -p {python}"
+        raise AnalysisError(f"{what} needs the extra `deep`. Install it with: {pip} {packages}")
 
 
+@functools.cache
 def device() -> "torch.device":
     import torch
 
@@ -34,17 +44,19 @@ def device() -> "torch.device":
     )
 
 
-def reduced_precision() -> "torch.autocast":
+def has_bfloat16() -> bool:
+    import torch
+
+    if (kind := device().type) == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return kind == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def reduced_precision() -> AbstractContextManager[object]:
     """bfloat16, where the hardware has it."""
     import torch
 
-    kind = device().type
-    native = (
-        torch.cuda.is_bf16_supported(False)
-        if kind == "cuda"
-        else kind == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    )
-    return torch.autocast(kind, torch.bfloat16, enabled=native)
+    return torch.autocast(device().type, torch.bfloat16) if has_bfloat16() else nullcontext()
 
 
 def as_batch(tiles: Rgb) -> "torch.Tensor":
@@ -72,9 +84,9 @@ class Backbone(BaseModel):
 
     @property
     def width(self) -> int:
-        return int(self.embed([np.zeros((64, 64, 3), np.uint8)]).shape[1])
+        return self._network().width
 
-    def module(self) -> "torch.nn.Module":
+    def module(self) -> "Pretrained":
         """From `as_batch` to pooled features."""
         from qpanalysis.networks.pretrained import Pretrained
 
@@ -84,14 +96,21 @@ class Backbone(BaseModel):
         """A row for each tile. They must be of one size."""
         import torch
 
-        weights, tiles, rows = self.fetch().weights, iter(tiles), []
-        network = _frozen(self, weights and weights.stat().st_mtime_ns)
-        with torch.inference_mode(), reduced_precision():
+        from qpanalysis.networks.hardware import tuned
+
+        network, tiles, rows = self._network(), iter(tiles), []
+        with torch.inference_mode(), reduced_precision(), tuned():
             for first in tiles:
                 more = _PIXELS_A_BATCH[device().type] * 3 // first.size - 1
                 batch = np.array([first, *itertools.islice(tiles, max(more, 0))])
                 rows.append(network(as_batch(batch)).float().cpu().numpy())
-        return np.vstack(rows) if rows else np.empty((0, self.width), np.float32)
+        if not all(np.isfinite(row).all() for row in rows):
+            raise AnalysisError(f"{self.name} gave values that are not numbers; check its weights")
+        return np.vstack(rows) if rows else np.empty((0, network.width), np.float32)
+
+    def _network(self) -> "Pretrained":
+        weights = self.fetch().weights
+        return _frozen(self, weights and weights.stat().st_mtime_ns)
 
 
 def untrained(name: str, path: Path, seed: int) -> Backbone:
@@ -108,34 +127,37 @@ def untrained(name: str, path: Path, seed: int) -> Backbone:
 
 
 @functools.lru_cache(maxsize=2)
-def _frozen(backbone: Backbone, _modified: object) -> Any:
-    import torch
-    from torch.fx.experimental.optimization import fuse
-
-    network = backbone.module().eval()
-    with suppress(Exception):  # folding batch norm into the convolutions needs a network that can be traced
-        network.body = fuse(network.get_submodule("body"))
-    return network.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+def _frozen(backbone: Backbone, _modified: object) -> "Pretrained":
+    network = backbone.module()
+    network.freeze()
+    return network
 
 
 @functools.cache
 def _download(name: str) -> Path:
+    """A file that was fetched before is used without a request."""
     import huggingface_hub as hub
 
-    if "." in name and isinstance(
-        kept := hub.try_to_load_from_cache(f"timm/{name}", "model.safetensors"), str
-    ):
+    # Importing timm takes seconds, and a full name says where to look without it.
+    if isinstance(kept := hub.try_to_load_from_cache(f"timm/{name}", _HUB_FILE), str):
         return Path(kept)
     import timm
 
     try:
-        address = timm.models.get_pretrained_cfg(name, allow_unregistered=False).hf_hub_id
-    except RuntimeError as error:
+        source = timm.models.get_pretrained_cfg(name, allow_unregistered=False)
+    except RuntimeError:
+        source = None
+    if not (source and (source.hf_hub_id or source.url)):
         raise AnalysisError(
-            f"timm has no pretrained model '{name}'; try one such as resnet50.a1_in1k"
-        ) from error
+            f"timm has no pretrained model '{name}'; try one such as resnet50.a1_in1k, "
+            "or name a local file as `weights`"
+        )
     try:
-        return Path(hub.hf_hub_download(address, "model.safetensors"))
+        if not source.hf_hub_id:  # older models, such as Xception, are only on timm's release page
+            return Path(timm.models._hub.download_cached_file(source.url))
+        place = source.hf_hub_id, source.hf_hub_filename or _HUB_FILE
+        kept = hub.try_to_load_from_cache(*place)
+        return Path(kept if isinstance(kept, str) else hub.hf_hub_download(*place))
     except Exception as error:  # the hub's errors have no one base
         raise AnalysisError(
             f"the weights of {name} could not be fetched ({type(error).__name__}); connect to the internet, "

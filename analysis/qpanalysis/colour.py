@@ -12,7 +12,9 @@ from qpanalysis.shapes import mask_of
 REFERENCE_VECTORS = np.array([[0.5626, 0.7201, 0.4062], [0.2159, 0.8012, 0.5581]])
 REFERENCE_STRENGTHS = np.array([1.9705, 1.0308])
 _WEAKEST = 0.2  # a tile with less of a stain than this is not stretched further
+_BLANK = 0.4  # with less of both together it is glass, whose noise is not stretched at all
 _FEWEST_PIXELS = 100
+_LEAST_APART_DEG = 1
 _GREY = np.array([0.299, 0.587, 0.114], np.float32)
 _TO_CONES = np.array([[0.3811, 0.5783, 0.0402], [0.1967, 0.7244, 0.0782], [0.0241, 0.1288, 0.8444]])
 _OPPONENTS = np.array([[1, 1, 1], [1, 1, -2], [1, -1, 0]]) / np.sqrt([[3], [6], [2]])
@@ -20,11 +22,13 @@ _OPPONENTS = np.array([[1, 1, 1], [1, 1, -2], [1, -1, 0]]) / np.sqrt([[3], [6], 
 
 def estimate_macenko(pixels: Rgb, *, white: float = 240, beta: float = 0.15) -> Floats:
     """Unit rows of optical density for haematoxylin and eosin, from an image or from rows of pixels."""
-    density = _densities(white)[pixels.reshape(-1, 3)]
-    density = density[(density[:, 0] >= beta) & (density[:, 1] >= beta) & (density[:, 2] >= beta)]
-    if len(density) < _FEWEST_PIXELS:
+    density = _stained(np.ascontiguousarray(pixels).reshape(-1, 3), _densities(white), beta)
+    if density.shape[1] < _FEWEST_PIXELS:
         raise AnalysisError("there is too little stained tissue to estimate its colours")
-    vectors = extreme_vectors(density, np.cov(density.T))
+    mean = density.mean(axis=1)
+    vectors = extreme_vectors(density.T, density @ density.T / density.shape[1] - np.outer(mean, mean))
+    if vectors[0] @ vectors[1] > np.cos(np.radians(_LEAST_APART_DEG)):
+        raise AnalysisError("the tissue has one colour only, so two stains cannot be found in it")
     return vectors[np.argsort(-vectors[:, 0])]
 
 
@@ -42,8 +46,10 @@ def normalise_macenko(tile: Rgb, vectors: Floats, *, white: float = 240) -> Rgb:
     """The tile in the reference colours, with each stain's 99th percentile at its reference strength."""
     unmix, density = np.linalg.pinv(vectors).T, _densities(white)
     pixels = np.ascontiguousarray(tile).reshape(-1, 3)
-    strengths = np.percentile(_concentrations(pixels, unmix[:, :, None] * density), 99, axis=1)
-    mixing = REFERENCE_VECTORS.T * REFERENCE_STRENGTHS / np.maximum(strengths, _WEAKEST) @ unmix
+    strengths = np.array([_strength(own) for own in _concentrations(pixels, unmix[:, :, None] * density)])
+    present = np.where(strengths > 0, strengths, strengths.max())  # or black would turn white
+    gains = REFERENCE_STRENGTHS / np.maximum(present, _WEAKEST) if strengths.clip(0).sum() > _BLANK else 1
+    mixing = (REFERENCE_VECTORS.T * gains) @ unmix
     # The new density is linear in the old, so each new value is a product of three from tables.
     factors = np.exp(-np.clip(mixing[:, :, None] * density, -25, 25)) * np.cbrt(white)
     return _products(pixels, factors.astype(np.float32)).reshape(tile.shape)
@@ -80,6 +86,26 @@ def stain_greys(image: Rgb) -> Rgb:
 
 def _densities(white: float) -> Floats:
     return -np.log((np.arange(256) + 1) / white)
+
+
+def _strength(amounts: Floats) -> float:
+    """NumPy's 99th percentile, several times sooner. It reorders `amounts`."""
+    place, beyond = divmod(0.99 * (len(amounts) - 1), 1)
+    amounts.partition(rank := int(place))
+    return float(
+        amounts[rank] + beyond * (amounts[rank + 1 :].min() - amounts[rank]) if beyond else amounts[rank]
+    )
+
+
+@compiled
+def _stained(pixels: Rgb, densities: Floats, least: float) -> Floats:
+    """The densities, a row a channel, of the pixels that have at least this in all three."""
+    found, count = np.empty((3, len(pixels))), 0
+    for n in range(len(pixels)):
+        for c in range(3):
+            found[c, count] = densities[pixels[n, c]]
+        count += min(found[0, count], found[1, count], found[2, count]) >= least
+    return found[:, :count]
 
 
 @compiled

@@ -1,5 +1,6 @@
 """Harmon's patches: squares over the tumour, each cut at four scales, and small ones for lymphocytes."""
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, NamedTuple
 
@@ -8,7 +9,7 @@ import shapely
 from PIL import Image
 from pydantic import Field
 
-from qpanalysis.arrays import Floats, Rgb
+from qpanalysis.arrays import Flags, Floats, Rgb
 from qpanalysis.colour import grey, match_reinhard, normalise_macenko, stain_greys
 from qpanalysis.features import Settings
 from qpanalysis.pixels import Bounds, PixelSource
@@ -21,6 +22,8 @@ WHITE = 255
 _WHITE_GREY = 0.8 * 255
 _MOST_WHITE = 0.9, 0.8, 0.7, 0.7  # by scale
 _SMALL_PIXEL_UM = 0.5
+_ROUNDING = 1e-6
+_INWARDS = np.array([1, 1, -1, -1]) * _ROUNDING
 
 
 class PatchSettings(Settings):
@@ -36,19 +39,25 @@ class Patch(NamedTuple):
 
 
 def cover(window: shapely.Geometry, side_px: float) -> Floats:
-    """Squares over each outline, with their corners on one lattice of map pixels."""
-    step, squares, covered = side_px / MAP_PIXELS, [np.empty((0, 4))], shapely.Polygon()
+    """Squares over each outline, with their corners on one lattice of map pixels.
+
+    Each row is laid by itself, which takes fewer than a grid. Outlines that are already covered get none.
+    """
+    squares, covered = [np.empty((0, 4))], shapely.Polygon()
     for part in sorted(shapely.get_parts(window), key=lambda part: -part.area):
-        if (bare := part - covered).area > 0:
-            corner, far = np.reshape(bare.bounds, (2, 2)) / step
-            extent = np.ceil(far) - np.floor(corner)
-            counts = np.ceil(extent / MAP_PIXELS)
-            own = boxes((np.floor(corner) - (counts * MAP_PIXELS - extent) // 2) * step, counts, side_px)
-            shapely.prepare(bare)
-            squares.append(own[shapely.intersects(bare, shapely.box(*own.T))])
-            covered = shapely.union_all([covered, *shapely.box(*squares[-1].T)]).buffer(
-                1e-6, join_style="mitre"
-            )
+        if (bare := part - covered).area < 1:  # of a pixel
+            continue
+        rows, (left, top, right, bottom) = len(squares), bare.bounds
+        first, count = _span(top, bottom, side_px)
+        for band in boxes(np.array([left, first]), np.array([1, count]), side_px):
+            pieces = shapely.get_parts(bare & shapely.box(left, band[1], right, band[3]))
+            if len(pieces := pieces[shapely.area(pieces) > 0]):
+                strip = shapely.multipolygons(pieces)
+                start, across = _span(*strip.bounds[::2], side_px)
+                own = boxes(np.array([start, band[1]]), np.array([across, 1]), side_px)
+                squares.append(own[_overlapping(strip, own)])
+        laid = shapely.buffer(shapely.box(*np.vstack(squares[rows:]).T), _ROUNDING, join_style="mitre")
+        covered = shapely.union_all([covered, *laid])
     return np.vstack(squares)
 
 
@@ -105,9 +114,23 @@ class _Part(NamedTuple):
 
 def _parts(bounds: Bounds, across: int, window: shapely.Geometry) -> Iterator[tuple[Bounds, _Part]]:
     places = boxes(np.array(bounds[:2]), np.full(2, across), (bounds[2] - bounds[0]) / across)
-    shapely.prepare(window)
-    for number in np.flatnonzero(shapely.intersects(window, shapely.box(*places.T))).tolist():
+    for number in np.flatnonzero(_overlapping(window, places)).tolist():
         yield tuple(places[number].tolist()), _Part(*divmod(number, across), across)
+
+
+def _span(low: float, high: float, side_px: float) -> tuple[float, int]:
+    """Where the fewest squares over this range start, about its middle and on the lattice; and how many."""
+    step = side_px / MAP_PIXELS
+    first = math.floor(low / step + _ROUNDING)
+    extent = max(1, math.ceil(high / step - _ROUNDING) - first)
+    count = math.ceil(extent / MAP_PIXELS)
+    return (first - (count * MAP_PIXELS - extent) // 2) * step, count
+
+
+def _overlapping(shape: shapely.Geometry, bounds: Floats) -> Flags:
+    """To touch is not enough."""
+    shapely.prepare(shape)
+    return np.asarray(shapely.intersects(shape, shapely.box(*(bounds + _INWARDS).T)))
 
 
 def _reduced(image: Rgb, factor: int) -> Rgb:

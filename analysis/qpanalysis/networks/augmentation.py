@@ -18,5 +18,5 @@ def augmented(pixels: Tensor) -> Tensor:
     grid = nn.functional.affine_grid(matrices, list(pixels.shape), align_corners=False)
     # The nearest pixel, since interpolating would show the network softer tiles than it will be tested on.
     moved = nn.functional.grid_sample(pixels, grid, "nearest", "reflection", align_corners=False)
-    coloured = moved * (1 + _COLOUR * uniform(3, 1, 1)) + _COLOUR * uniform(1, 1, 1)
-    return coloured.clamp(0, 1).contiguous(memory_format=torch.channels_last)
+    coloured = moved.mul_(1 + _COLOUR * uniform(3, 1, 1)).add_(_COLOUR * uniform(1, 1, 1))
+    return coloured.clamp_(0, 1).contiguous(memory_format=torch.channels_last)

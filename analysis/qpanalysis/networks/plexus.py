@@ -2,15 +2,18 @@
 
 import random
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from qpanalysis.errors import AnalysisError
-from qpanalysis.networks.plexus_blocks import BLOCKS, normalised
+from qpanalysis.networks.plexus_blocks import BLOCKS, Start, fed, normalised, reading
 from qpanalysis.networks.settings import Plexus
 
 _STEM = 32
+_DROPOUT = 0.1
 
 
 class PlexusNet(nn.Module):
@@ -22,6 +25,8 @@ class PlexusNet(nn.Module):
         # The paper's two scalars times 90. Learning the angles themselves keeps their steps small.
         self.angles = nn.Parameter(torch.zeros(2))
         self.stem = nn.Sequential(nn.Conv2d(3, _STEM, 5, 2, 2, bias=False), *normalised(_STEM))
+        # Channels lie last in the stem, and in planes in the narrow pathways: each is much quicker so.
+        self.stem.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.mixes = nn.Parameter(torch.full((len(self.junctions), 2), 0.5))
         self.first, widths = self._pathway(plan.depth, lambda _: 0)
         self.scouts, self.rebuilt, self.channels = (
@@ -34,37 +39,42 @@ class PlexusNet(nn.Module):
             # Beyond its last junction, the first build of a side pathway would reach no output.
             self.scouts.append(self._pathway(max(levels, default=-1) + 1, lambda _: 0)[0])
             self.rebuilt.append(self._pathway(plan.depth, lambda n, at=levels: widths[n] * at.count(n))[0])  # type: ignore[misc]
-        heads = next(count for count in (4, 3, 2, 1) if self.channels % count == 0)
-        self.transformer = (
-            nn.TransformerEncoderLayer(self.channels, heads, self.channels, 0.1, batch_first=True)
-            if plan.transformer
-            else nn.Identity()
-        )
+        self.transformer = _Transformer(self.channels) if plan.transformer else nn.Identity()
 
     def forward(self, pixels: Tensor) -> Tensor:
         if min(pixels.shape[2:]) < 2**self.plan.depth:
             raise AnalysisError(
                 f"a depth of {self.plan.depth} needs tiles of {2**self.plan.depth} px or more"
             )
-        stem = self.stem(self._contrast(pixels))
-        first = _through(self.first, stem, {})
+        pathways: list[Any] = [self.first, *self.scouts, *self.rebuilt]
+        built = [pathway for pathway in pathways if len(pathway)]
+        starts = reading(self.stem(self._contrast(pixels)), [pathway[0] for pathway in built])
+        start = dict(zip(built, starts, strict=True))
+        first = _through(self.first, start, {})
         outputs = [first[-1]]
         for side, (scout, rebuilt) in enumerate(zip(self.scouts, self.rebuilt, strict=True)):
-            scouted = _through(scout, stem, {})
+            scouted = _through(scout, start, {})
             joined = {
                 level: mix[0] * first[level] + mix[1] * scouted[level]
                 for mix, (own, level) in zip(self.mixes, self.junctions, strict=True)
                 if own == side
             }
-            outputs.append(_through(rebuilt, stem, joined)[-1])
+            outputs.append(_through(rebuilt, start, joined)[-1])
         positions: Tensor = self.transformer(torch.cat(outputs, 1).flatten(2).transpose(1, 2))
         return positions.mean(1) if self.plan.pooling == "average" else positions.amax(1)
 
     def _contrast(self, x: Tensor) -> Tensor:
-        curved = -2 * torch.exp(-2 * x**2) * (self.angles[0].cos() + x * self.angles[1].sin())
-        flat = curved.permute(0, 2, 3, 1).flatten(1)
-        low, high = (limit.values.view(-1, 1, 1, 1) for limit in (flat.min(1), flat.max(1)))
-        return (curved - low) * (2 / (high - low + 1e-6)) - 1
+        """−2·exp(−2x²)·(cos + x·sin), rescaled to ±1 in each tile, in few passes over the pixels."""
+        flat = x.permute(0, 2, 3, 1).flatten(1)
+        bell, cos, sin = flat.square().mul_(-2).exp_(), -2 * self.angles[0].cos(), -2 * self.angles[1].sin()
+        sloped = bell * flat
+        with torch.no_grad():
+            curved = (bell * cos).addcmul_(sloped, sin)
+            ends = torch.stack([curved.argmin(1), curved.argmax(1)], 1)
+        low, high = (bell.gather(1, ends) * cos + sloped.gather(1, ends) * sin).split(1, 1)
+        gain = 2 / (high - low + 1e-6)
+        scaled = (bell * (gain * cos)).addcmul_(sloped, gain * sin).sub_(gain * low + 1)
+        return scaled.view(len(x), *x.shape[2:], 3).permute(0, 3, 1, 2)
 
     def _pathway(self, depth: int, joining: Callable[[int], int]) -> tuple[nn.ModuleList, list[int]]:
         """Its blocks, and the channels that each gives."""
@@ -78,6 +88,30 @@ class PlexusNet(nn.Module):
         return blocks, widths[1:]
 
 
+class _Transformer(nn.Module):
+    """PyTorch's own block holds a weight for every pair of positions: gigabytes, for a shallow network."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.heads = next(count for count in (4, 3, 2, 1) if channels % count == 0)
+        self.split = nn.Linear(channels, 3 * channels)
+        self.merge = nn.Sequential(nn.Linear(channels, channels), nn.Dropout(_DROPOUT))
+        self.feed = nn.Sequential(
+            nn.Linear(channels, channels), nn.ReLU(), nn.Linear(channels, channels), nn.Dropout(_DROPOUT)
+        )
+        self.norms = nn.ModuleList([nn.LayerNorm(channels), nn.LayerNorm(channels)])
+
+    def forward(self, x: Tensor) -> Tensor:
+        query, key, value = self.split(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        # A GPU's attention spares memory only for multiples of eight channels.
+        width = query.shape[-1]
+        query, key, value = (nn.functional.pad(part, (0, -width % 8)) for part in (query, key, value))
+        attended = nn.functional.scaled_dot_product_attention(query, key, value, scale=width**-0.5)
+        x = self.norms[0](x + self.merge(attended[..., :width].transpose(1, 2).flatten(2)))
+        result: Tensor = self.norms[1](x + self.feed(x))
+        return result
+
+
 def _draw_junctions(plan: Plexus) -> list[tuple[int, int]]:
     """Distinct pairs of a side pathway and a level. Python promises that `random()` never changes."""
     pairs, draw = (
@@ -87,9 +121,9 @@ def _draw_junctions(plan: Plexus) -> list[tuple[int, int]]:
     return [pairs.pop(int(draw.random() * len(pairs))) for _ in range(min(plan.junctions, len(pairs)))]
 
 
-def _through(blocks: nn.Module, x: Tensor, joined: dict[int, Tensor]) -> list[Tensor]:
+def _through(pathway: nn.Module, start: dict[nn.Module, Start], joined: dict[int, Tensor]) -> list[Tensor]:
     outputs: list[Tensor] = []
-    for level, block in enumerate(blocks.children()):
-        x = nn.functional.avg_pool2d(outputs[-1], 2) if level else x
-        outputs.append(block(torch.cat([x, joined[level]], 1) if level in joined else x))
+    for level, block in enumerate(pathway.children()):
+        step = partial(fed, block, nn.functional.avg_pool2d(outputs[-1], 2)) if level else start[pathway]
+        outputs.append(step(joined.get(level)))
     return outputs

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from qpanalysis.networks.sampling import tile_table, validation_patients
 from qpanalysis.networks.settings import Block, Plexus, Search, Tiles, Training
-from qpanalysis.networks.trainer import tile_table, train, validation_patients
+from qpanalysis.networks.trainer import train
 
 GRID: dict[str, tuple[Any, ...]] = {
     "block": get_args(Block),

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,24 @@ import pandas as pd
 import safetensors.torch
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import nn
 
+from qpanalysis.arrays import Flags
 from qpanalysis.backbones import device, reduced_precision
 from qpanalysis.errors import AnalysisError
 from qpanalysis.models import auc
 from qpanalysis.networks.augmentation import augmented
 from qpanalysis.networks.checkpoints import Progress
-from qpanalysis.networks.scoring import Standardise, as_inputs, build, in_batches
-from qpanalysis.networks.settings import Architecture, FineTuned, Head, Tiles, Training
+from qpanalysis.networks.hardware import tuned
+from qpanalysis.networks.sampling import batch_count, batches, drawn, tile_table, validation_patients
+from qpanalysis.networks.scoring import Standardise, as_inputs, build, check_tiles, in_batches
+from qpanalysis.networks.settings import Architecture, FineTuned, Head, Plexus, Tiles, Training
 
 _RISING_SHARE = 0.3  # of a one-cycle schedule
-_VALUES_AT_ONCE = 2**24
+_VALUES_AT_ONCE = 2**22
+_SCALING_TILES = 5000
+_VALUES_TO_TIME = 2**20  # on a CPU, beyond which a step's time is in proportion
+_SCORING_COST = 0.3  # of a tile, beside learning from it
 
 Monitor = Callable[[pd.Series], dict[str, float]]  # of the validation patients' mean scores
 
@@ -34,6 +41,7 @@ class Trained:
     curve: pd.DataFrame  # a row an epoch
 
 
+@tuned()
 def train(
     architecture: Architecture,
     tiles: Tiles,
@@ -45,69 +53,54 @@ def train(
     held_out: set[str] | None = None,
 ) -> Trained:
     """Training stops early by the loss in the patients `held_out`: by default, a share of each class."""
-    table = tile_table(tiles)
-    held_out = held_out or validation_patients(table, training.validation_share, training.seed)
-    learning = table[~table["patient"].isin(held_out)]
-    validation = _drawn(
-        table[table["patient"].isin(held_out)], training, np.random.default_rng(training.seed)
+    table, most = tile_table(tiles), training.tiles_per_patient
+    check_tiles(architecture, tiles.arrays)
+    held = table["patient"].isin(
+        held_out or validation_patients(table, training.validation_share, training.seed)
     )
+    if held.all() or not held.any():
+        raise AnalysisError("a network needs some patients to learn from, and others to be judged on")
+    learning, validation = table[~held], drawn(table[held], most, np.random.default_rng(training.seed))
     torch.manual_seed(training.seed)
     state = _start(architecture, training)
-    if isinstance(first := next(state.network.children()), Standardise):
-        sample = as_inputs(_gather(tiles, learning.iloc[:: 1 + len(learning) // 5000]))
-        first.mean[:], first.spread[:] = sample.mean(0), sample.std(0) + 1e-2 * sample.std(0).mean() + 1e-12
+    if isinstance(first := state.network.get_submodule("0"), Standardise):
+        sample = drawn(learning, most, np.random.default_rng(training.seed))[:_SCALING_TILES]
+        first.fit(as_inputs(next(batches(tiles, sample, _SCALING_TILES))[0]))
+    job = repr((architecture, training, pd.util.hash_pandas_object(table.assign(held=held)).sum()))
     if checkpoint:
-        state.resume(checkpoint)
+        state.resume(checkpoint, job)
 
     while (epoch := len(state.curve)) < training.epochs and _since_best(state.curve) < training.patience:
         generator = np.random.default_rng([training.seed, epoch])
         torch.manual_seed(generator.integers(2**31))
-        rows = _drawn(learning, training, generator)
-        loss = _learn(state, tiles, rows, training, epoch, _rate(architecture, training))
-        state.curve.append(
-            {"epoch": epoch + 1, "training_loss": loss, **_judge(state.network, tiles, validation, monitor)}
-        )
+        loss = _learn(state, architecture, tiles, drawn(learning, most, generator), training)
+        judged = _judge(state.network, tiles, validation, monitor)
+        state.curve.append({"epoch": epoch + 1, "training_loss": loss, **judged})
         if not _since_best(state.curve):
             state.keep_as_best()
         if checkpoint and not isinstance(architecture, Head):  # a head is quicker to refit than to save
-            state.save(checkpoint)
+            state.save(checkpoint, job)
         progress(state.curve[-1])
     return Trained(safetensors.torch.save(state.best), pd.DataFrame(state.curve))
 
 
+@tuned()
 def estimate_seconds(
     architecture: Architecture, tiles: int, shape: tuple[int, ...], training: Training
 ) -> float:
-    """For all the epochs, from the time of one step."""
-    state = _start(architecture, training)
-    count = training.batch if np.prod(shape) < 2**16 or device().type != "cpu" else 2
-    inputs, targets = np.zeros((count, *shape), np.uint8), torch.zeros(count, device=device())
-    for _ in range(2):  # the first warms up
-        start = time.perf_counter()
-        _step(state, inputs, targets, torch.ones(2, device=device()), training)
-    return (time.perf_counter() - start) / count * tiles * training.epochs
-
-
-def tile_table(tiles: Tiles) -> pd.DataFrame:
-    """A row a tile: its `region`, its `place` there, its `patient` and whether it is `positive`."""
-    sizes = [len(array) for array in tiles.arrays]
-    regions = pd.DataFrame(
-        {"region": range(len(sizes)), "patient": tiles.patients, "positive": tiles.positive}
+    """For all the epochs, from the time of a few steps. Stopping early takes less."""
+    state, values = _start(architecture, training), math.prod(shape)
+    count = (
+        min(training.batch, max(2, _VALUES_TO_TIME // values)) if device().type == "cpu" else training.batch
     )
-    table = regions.loc[regions.index.repeat(sizes)].reset_index(drop=True)
-    return table.assign(place=table.groupby("region").cumcount())
-
-
-def validation_patients(table: pd.DataFrame, share: float, seed: int) -> set[str]:
-    """Each class keeps a patient to learn from."""
-    classes, generator = table.groupby("patient")["positive"].mean() >= 0.5, np.random.default_rng(seed)
-    if classes.nunique() < 2 or len(classes) < 3:
-        raise AnalysisError("a network needs tiles from both classes, and from three patients; add patients")
-    return {
-        patient
-        for _, own in classes.groupby(classes)
-        for patient in generator.permutation(own.index)[: min(math.ceil(share * len(own)), len(own) - 1)]
-    }
+    pixels = np.random.default_rng(0).integers(256, size=(count, *shape), dtype=np.uint8)
+    times = []
+    for _ in range(3):  # the first warms up
+        start = time.perf_counter()
+        _step(state, architecture, np.array(list(pixels)), np.arange(count) % 2 == 0, np.ones(2), training)
+        times.append(time.perf_counter() - start)
+    work = tiles * (1 - training.validation_share * (1 - _SCORING_COST))
+    return min(times) / count * work * training.epochs
 
 
 def _start(architecture: Architecture, training: Training) -> Progress:
@@ -116,71 +109,51 @@ def _start(architecture: Architecture, training: Training) -> Progress:
     return Progress(network, torch.optim.AdamW(learned, weight_decay=training.weight_decay, fused=True))
 
 
-def _rate(architecture: Architecture, training: Training) -> float:
+def _rate(architecture: Architecture, training: Training, done: float) -> float:
+    """`done` is the share of all the steps that has been taken."""
     if isinstance(architecture, Head):
-        return training.rate or 0.02 / math.sqrt(architecture.inputs)
-    return training.rate or (3e-5 if isinstance(architecture, FineTuned) else 1e-4)
-
-
-def _drawn(table: pd.DataFrame, training: Training, generator: np.random.Generator) -> pd.DataFrame:
-    """In a random order, with no more of a patient's tiles than the limit."""
-    shuffled = table.iloc[generator.permutation(len(table))]
-    drawn = shuffled.groupby("patient").head(training.tiles_per_patient)
-    return drawn.iloc[generator.permutation(len(drawn))]
-
-
-def _gather(tiles: Tiles, rows: pd.DataFrame) -> NDArray[Any]:
-    arrays = [np.asarray(array) for array in tiles.arrays]
-    return np.array(
-        [arrays[region][place] for region, place in zip(rows["region"], rows["place"], strict=True)]
-    )
-
-
-def _loads(tiles: Tiles, rows: pd.DataFrame, multiple: int) -> Iterator[tuple[NDArray[Any], pd.DataFrame]]:
-    """The tiles, as many whole batches at a time as fit in a little memory."""
-    size = multiple * max(1, _VALUES_AT_ONCE // (multiple * int(np.prod(tiles.arrays[0].shape[1:]))))
-    for start in range(0, len(rows), size):
-        yield _gather(tiles, rows.iloc[start : start + size]), rows.iloc[start : start + size]
+        usual = 0.02 / math.sqrt(architecture.inputs)
+    else:
+        usual = 3e-5 if isinstance(architecture, FineTuned) else 1e-4
+    phase = min(done / _RISING_SHARE, (1 - done) / (1 - _RISING_SHARE))
+    cycle = 0.04 + 0.96 * math.sin(phase * math.pi / 2) ** 2 if training.schedule == "one_cycle" else 1
+    return (training.rate or usual) * cycle
 
 
 def _learn(
-    state: Progress, tiles: Tiles, rows: pd.DataFrame, training: Training, epoch: int, rate: float
+    state: Progress, architecture: Architecture, tiles: Tiles, rows: pd.DataFrame, training: Training
 ) -> float:
+    """One epoch, and its mean loss."""
     state.network.train()
-    counts = np.bincount(rows["positive"], minlength=2).clip(1)
-    weights, losses = (
-        torch.tensor(len(rows) / 2 / counts, dtype=torch.float32, device=device()),
-        list[float](),
-    )
-    for inputs, own in _loads(tiles, rows, training.batch):
-        targets = torch.tensor(own["positive"].to_numpy(np.float32), device=device())
-        for start in range(0, len(inputs) - 1, training.batch):  # batch norm cannot learn from one tile
-            done = (
-                epoch + (len(losses) + 0.5) * training.batch / (len(rows) + training.batch)
-            ) / training.epochs
-            phase = min(done / _RISING_SHARE, (1 - done) / (1 - _RISING_SHARE))
-            cycle = (
-                0.04 + 0.96 * math.sin(phase * math.pi / 2) ** 2 if training.schedule == "one_cycle" else 1
-            )
-            state.optimiser.param_groups[0]["lr"] = rate * cycle
-            batch = slice(start, start + training.batch)
-            losses.append(_step(state, inputs[batch], targets[batch], weights, training))
-    if not np.isfinite(losses).all():
-        raise AnalysisError("training diverged; lower its `rate`")
+    weights = len(rows) / 2 / np.bincount(rows["positive"], minlength=2).clip(1)
+    steps, losses = batch_count(len(rows), training.batch), []
+    fresh = state.network.modules() if isinstance(architecture, Plexus) else ()
+    norms = [layer for layer in fresh if isinstance(layer, nn.BatchNorm2d)]
+    for step, batch in enumerate(batches(tiles, rows, training.batch)):
+        done = (len(state.curve) + (step + 0.5) / steps) / training.epochs
+        state.optimiser.param_groups[0]["lr"] = _rate(architecture, training, done)
+        for norm in norms:  # or a short epoch would be judged with stale means and spreads
+            norm.momentum = max(0.1, 1 / (step + 1))
+        losses.append(_step(state, architecture, *batch, weights, training))
     return float(np.mean(losses))
 
 
 def _step(
-    state: Progress, tiles: NDArray[Any], targets: Tensor, weights: Tensor, training: Training
+    state: Progress,
+    architecture: Architecture,
+    tiles: NDArray[Any],
+    positive: Flags,
+    weights: NDArray[Any],
+    training: Training,
 ) -> float:
     inputs = as_inputs(tiles)
     inputs = augmented(inputs) if training.augment and inputs.ndim == 4 else inputs
-    smoothed = (targets - training.smoothing * torch.rand_like(targets)).abs()
-    with reduced_precision():
-        logits = state.network(inputs).float()
     # Weighed by the true class, so that smoothing favours neither.
-    each = nn.functional.cross_entropy(logits, torch.stack([1 - smoothed, smoothed], 1), reduction="none")
-    loss = (each * weights[targets.long()]).mean()
+    targets, own = as_inputs(np.array([positive, weights[positive.astype(int)]]))
+    smoothed = (targets - training.smoothing * torch.rand_like(targets)).abs()
+    with reduced_precision() if isinstance(architecture, FineTuned) else nullcontext():
+        logits = state.network(inputs).float()
+    loss = nn.functional.binary_cross_entropy_with_logits(logits[:, 1] - logits[:, 0], smoothed, own)
     state.optimiser.zero_grad()
     torch.autograd.backward(loss)
     state.optimiser.step()
@@ -189,21 +162,20 @@ def _step(
 
 def _judge(network: nn.Module, tiles: Tiles, rows: pd.DataFrame, monitor: Monitor) -> dict[str, float]:
     network.eval()
+    size = max(1, _VALUES_AT_ONCE // tiles.arrays[rows["region"].iloc[0]][0].size)
     logs = np.vstack(
-        [in_batches(lambda x: network(x).log_softmax(1), part) for part, _ in _loads(tiles, rows, 1)]
+        [in_batches(lambda x: network(x).log_softmax(1), x) for x, _ in batches(tiles, rows, size)]
     )
+    if not np.isfinite(logs).all():
+        raise AnalysisError("training diverged; lower its `rate`")
     positive, scores = rows["positive"].to_numpy(), np.exp(logs[:, 1])
-    each = pd.DataFrame(
-        {"loss": -np.where(positive, logs[:, 1], logs[:, 0]), "right": (scores >= 0.5) == positive}
-    )
-    balanced, units = (
-        each.groupby(positive).mean().mean(),
-        rows.groupby(["patient", "positive"]).ngroup().to_numpy(),
-    )
+    losses, right = -np.where(positive, logs[:, 1], logs[:, 0]), (scores >= 0.5) == positive
+    classes = [own for own in (positive, ~positive) if own.any()]
+    units = rows.groupby(["patient", "positive"]).ngroup().to_numpy()
     return {
-        "validation_loss": float(balanced["loss"]),
-        "validation_accuracy": float(balanced["right"]),
-        "validation_auc": auc(scores, positive, units) if 0 < positive.mean() < 1 else math.nan,
+        "validation_loss": float(np.mean([losses[own].mean() for own in classes])),
+        "validation_accuracy": float(np.mean([right[own].mean() for own in classes])),
+        "validation_auc": auc(scores, positive, units) if len(classes) == 2 else math.nan,
         **monitor(pd.Series(scores).groupby(rows["patient"].array).mean()),
     }
 
