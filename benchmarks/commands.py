@@ -1,0 +1,63 @@
+"""Whole commands, for each method: its demo with and without the planted effect, and one large slide.
+
+`demos` times each demo from nothing, and then again unchanged. `large SLIDE` takes one slide to its features,
+at the tile sizes of the papers, by the methods that need no cohort for that.
+"""
+
+import argparse
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from qpbridge.pipeline.presets import PRESETS
+
+
+def timed(*arguments):
+    """Seconds on the clock."""
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "qpbridge", *map(str, arguments)], check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def demos(methods, folder, effects):
+    print("| Method | Effect | AUC | 95% interval | p | First run, s | Unchanged, s |")
+    for method in methods:
+        for effect in effects:
+            out = folder / f"{method}-{effect}"
+            first = timed("demo", "--method", method, "--out", out, f"--{effect}")
+            again = timed("run", out / "study.toml")
+            found = json.loads((out / "results/metrics.json").read_text())
+            scores = f"{found['auc']:.2f} | {found['auc_ci'][0]:.2f} to {found['auc_ci'][1]:.2f}"
+            row = method, effect, scores, found["permutation_p"] or "", f"{first:.0f}", f"{again:.1f}"
+            print("|", " | ".join(map(str, row)), "|", flush=True)
+
+
+def large(methods, folder, slide):
+    for method in methods:
+        study = folder / method / "study.toml"
+        timed("init", slide, "--method", method, "--out", study)
+        study.write_text(study.read_text().replace("resnet50", "resnet18"))
+        first, again = timed("run", study), timed("run", study)
+        peak_gb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
+        print(
+            f"{method}: {first:.0f} s, {again:.1f} s unchanged; no process so far was over {peak_gb:.1f} GB"
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=["demos", "large"])
+    parser.add_argument("slide", nargs="?", type=Path)
+    parser.add_argument("--methods", nargs="+")
+    parser.add_argument("--effects", nargs="+", default=["effect", "no-effect"])
+    parser.add_argument("--keep", type=Path, help="a folder for the studies")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        if options.job == "demos":
+            demos(options.methods or PRESETS, options.keep or Path(scratch), options.effects)
+        else:
+            large(options.methods or ["xu2019", "yin2020"], options.keep or Path(scratch), options.slide)
