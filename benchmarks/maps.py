@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from features import timed
 
+from features import timed
 from qpanalysis.maps import map_features
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "maps"))
@@ -22,13 +22,17 @@ def tumour_pixels(layers):
     return np.isfinite(layers[0]).any(axis=0).sum()
 
 
-def compare(name, slides):
-    ours, our_time = timed(lambda: [map_features(*layers) for layers in slides], 2)
-    theirs, their_time = timed(lambda: [direct_features(*layers) for layers in slides], 1)
+def compare(layers):
+    """The direct way's seconds, ours, and the largest difference."""
+    ours, our_time = timed(lambda: map_features(*layers), 2)
+    theirs, their_time = timed(lambda: direct_features(*layers), 1)
+    return their_time, our_time, disagreement(ours, theirs)
+
+
+def report(name, pixels, theirs, ours, difference):
     print(
-        f"{name}, {np.mean([*map(tumour_pixels, slides)]):.0f} tumour pixels: direct {their_time:.2f} s, "
-        f"ours {our_time:.3f} s, {their_time / our_time:.1f}x; "
-        f"largest difference {max(map(disagreement, ours, theirs)):.1g}"
+        f"{name}, {pixels} tumour pixels: direct {theirs:.2f} s, ours {ours:.3f} s, {theirs / ours:.1f}x; "
+        f"largest difference {difference:.1g}"
     )
 
 
@@ -38,17 +42,16 @@ def real():
         print("real maps: skipped; set QPBRIDGE_TEST_DATA")
         return
     slides = sorted(map(real_maps, paths), key=tumour_pixels)
-    seconds = [timed(lambda layers=layers: map_features(*layers), 1)[1] for layers in slides[:1] + slides][1:]
-    print(
-        f"{len(slides)} whole maps, ours alone: median {np.median(seconds):.2f} s, most {max(seconds):.2f} s"
-    )
+    pixels, found = [*map(tumour_pixels, slides)], np.array([*map(compare, slides)])
     for name, place in (("smallest", 0), ("median", len(slides) // 2), ("largest", -1)):
-        compare(f"the {name} map, whole", [slides[place]])
-    compare(f"{len(paths)} maps at a third of the size", [real_maps(path, 3) for path in paths])
+        report(f"the {name} map", pixels[place], *found[place])
+    report(f"all {len(slides)} maps", sum(pixels), *found[:, :2].sum(axis=0), found[:, 2].max())
+    print(f"{np.sum(found[:, 0] >= 10 * found[:, 1])} of them reach 10x")
 
 
 def simulated():
-    compare("simulated 120 × 150", [random_maps((120, 150), 0)])
+    layers = random_maps((120, 150), 0)
+    report("simulated 120 × 150", tumour_pixels(layers), *compare(layers))
     layers = random_maps((500, 600), 0)
     print(f"simulated 500 × 600, ours alone: {timed(lambda: map_features(*layers), 1)[1]:.2f} s")
 

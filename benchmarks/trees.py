@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from features import timed
 
+from features import timed
 from qpanalysis.models.trees import boost, forest_importances
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "models"))
@@ -35,7 +35,8 @@ def boosting(features, tried, trees):
     (ours, _), our_time = timed(lambda: boost(*training, **options), 2)
     (theirs, _), their_time = timed(lambda: their_boosting(*training, **options), 1)
     gap = np.abs(ours(training[0]) - theirs(training[0])).max()
-    agreement = f"decisions differ by {gap:.1g} in training, r = {np.corrcoef(ours(new), theirs(new))[0, 1]:.4f} on new rows"
+    alike = np.corrcoef(ours(new), theirs(new))[0, 1]
+    agreement = f"decisions differ by {gap:.1g} in training, r = {alike:.4f} on new rows"
     report(
         f"AdaBoost, {trees} trees, 219 rows, {tried} of {features} features", their_time, our_time, agreement
     )

@@ -177,9 +177,10 @@ def random_maps(shape, seed):
 
 
 def real_maps(path, step=1):
-    """Xu's overlay of lymphocytes (red), mutational burden (green) and tumour (blue), at every `step`th pixel.
+    """Xu's overlay of lymphocytes (red), mutational burden (green) and tumour (blue).
 
     The four scales are the one map of burden, averaged in patches of the paper's sizes.
+    Every `step`th pixel is kept.
     """
     red, green, blue = np.moveaxis(np.asarray(Image.open(path).convert("RGB"))[::step, ::step] / 255, 2, 0)
     inside = np.where(blue > 0.4, 1, np.nan)

@@ -42,7 +42,8 @@ def test_real_mutations_against_r(data, rscript):
         t <- read.csv("{path.as_posix()}", na.strings = "ND")
         p <- sapply(t[grep("^mutation.in", names(t))], function(gene) {{
             n <- table(t$mRNA.cluster == "Luminal_papillary", gene)
-            if (min(suppressWarnings(chisq.test(n))$expected) < 5) fisher.test(n)$p.value else chisq.test(n)$p.value
+            chi <- suppressWarnings(chisq.test(n))
+            if (min(chi$expected) < 5) fisher.test(n)$p.value else chi$p.value
         }})
         cat(p, p.adjust(p, "BH"))""")
     assert [*tests["p"], *tests["q"]] == pytest.approx([*map(float, printed.split())], rel=1e-5)

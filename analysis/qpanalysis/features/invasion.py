@@ -12,11 +12,14 @@ _FEATURES = {  # unit and definition
     "retraction.edge_um": ("µm", "The length of their edges, in the area of one crop."),
     "retraction.edge_um_per_mm2": ("µm/mm²", "That length, for the tissue's area."),
     "retraction.tissue_share": ("", "The share of the crops that is not white."),
-    "retraction.space_share": ("", "The share that is white, and too wide to be a crack."),
+    "retraction.space_share": ("", "The share that is white, and part of a space too wide to be a crack."),
     "retraction.crack_area_um2.<summary>": ("µm²", "The mean, median, sd and max of a crack's area."),
     "retraction.width_um": ("µm", "Twice the cracks' area over the length of their edges."),
     "retraction.eccentricity.mean": ("", "Of the ellipses with the cracks' moments."),
-    "retraction.nest_edge_share": ("", "The share of the nests' outer edge that has a crack within 3 µm."),
+    "retraction.nest_edge_share": (
+        "",
+        "The share of the nests' edge with stroma that has a crack within 3 µm.",
+    ),
     "cytoplasm.share": ("", "The nests less their nuclei, over the tissue."),
     "cytoplasm.per_nuclear_area": ("", "The same, over the nests' nuclei."),
     "cytoplasm.eosin.<summary>": ("OD", "The mean and sd of its eosin, by the standard stain vectors."),
@@ -48,11 +51,21 @@ def _invasion(sample: Sample, settings: InvasionSettings) -> Result:
     return measure_invasion(sample, settings)
 
 
+def _too_coarse(sample: Sample, settings: InvasionSettings) -> str | None:
+    if (um := sample.pixel_size_um or 0) <= 2 * settings.pixel_size_um:
+        return None
+    return (
+        f"the image's pixels of {um:g} µm are over twice its pixel_size_um; use a finer scan, or raise that"
+    )
+
+
 INVASION = FeatureSet(
     "invasion",
-    "Retraction clefts, pink cytoplasm and desmoplasia in H&E, after [Yin et al.](yin2020.md)",
+    "Retraction clefts, pink cytoplasm and desmoplasia in H&E, after [Yin et al.](yin2020.md) "
+    "[Signs of invasion](invasion.md) says how the masks are made, and what they get wrong.",
     ("pixels",),
     tuple(Feature(name, unit, 0, definition) for name, (unit, definition) in _FEATURES.items()),
     _invasion,
     InvasionSettings,
+    _too_coarse,
 )

@@ -1,8 +1,8 @@
 """The thresholds of the set `invasion`. The paper gives only the width of a crack."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from qpanalysis.features.feature_set import Settings
 
@@ -17,7 +17,7 @@ class InvasionSettings(Settings):
     most_crops: Annotated[int, Field(ge=1)] = 32
     """Of one region, evenly spread."""
     flatten: bool = True
-    """Whether to even out the lighting, by the brightness of the bare glass."""
+    """Whether to even out the lighting, by the bare glass. Evenly white glass changes nothing."""
     white: Annotated[float, Field(gt=0, lt=255)] = 220
     """The grey above which a pixel is not tissue."""
     widest_crack_um: Annotated[float, Field(ge=4)] = 30
@@ -30,3 +30,9 @@ class InvasionSettings(Settings):
     """Smaller nuclei do not make a nest."""
     nest_cover: Annotated[float, Field(gt=0, lt=1)] = 0.15
     """The share of the nearby tissue that such nuclei cover in a nest. Annotations of class Nest go first."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.nucleus_um2[0] >= self.nucleus_um2[1]:
+            raise ValueError("nucleus_um2 must give the least area, and then a greater one")
+        return self

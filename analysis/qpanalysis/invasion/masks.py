@@ -10,13 +10,15 @@ from skimage import filters, segmentation
 from qpanalysis.arrays import Flags, Floats, Integers, Rgb
 from qpanalysis.colour import grey
 from qpanalysis.features.invasion_settings import InvasionSettings
-from qpanalysis.segmentation.stains import STANDARD_VECTORS, Stains
+from qpanalysis.invasion.lighting import evenly_lit
+from qpanalysis.segmentation.stains import STANDARD_VECTORS, Stains, blank_unscanned
 
 _STAINS = Stains(np.full(3, 255.0), STANDARD_VECTORS["he"])
 _COARSE = 4  # wide blurs are made on a picture this many times smaller
-_LIGHT_SPREAD_UM, _GLASS, _DIMMEST_GLASS, _MOST_GLASS_TINT, _LEAST_GLASS_SHARE = 150.0, 240, 150, 12, 0.005
 _NEST_SPREAD_UM, _NUCLEUS_REACH_UM, _SEED_SPACING_UM = 15.0, 8.0, 2.5
-_FAINTEST_NUCLEUS = 0.25  # optical density; without a floor, Otsu would split bare stroma in two
+# Optical densities, outright and over the surroundings. Without them, Otsu would split bare stroma in two.
+_FAINTEST_NUCLEUS, _LEAST_CONTRAST = 0.12, 0.02
+_LARGEST_DEBRIS_UM2 = 100.0
 _TOUCHING = np.ones((3, 3), bool)
 
 
@@ -45,39 +47,69 @@ class Masks:
     def stroma(self) -> Flags:
         return self.tissue & ~self.nests
 
+    @property
+    def nest_edge(self) -> Flags:
+        """Where nests meet stroma, directly or across white. Not at a lumen, nor at the crop's edge."""
+        return self.nests & grown(_holding(self.inside & ~self.nests, self.stroma), 1)
+
 
 def find_masks(image: Rgb, inside: Flags, nests: Flags | None, settings: InvasionSettings) -> Masks:
     """`nests` are the user's, if they drew any."""
     um = settings.pixel_size_um
-    image = evenly_lit(image, um) if settings.flatten else image
+    image = blank_unscanned(image, _STAINS.background, settings.widest_crack_um / um)
+    image = evenly_lit(image, settings.white) if settings.flatten else image
     stains, white = _STAINS.separate(image), grey(image) > settings.white
-    spaces = _opened(white, settings.widest_crack_um / um / 2)
-    cracks = _sized(
-        ndimage.label(white & ~spaces & inside, _TOUCHING)[0], settings.least_crack_um2 / um**2, np.inf
-    )
-    nuclei = _nuclei(stains[0], inside & ~white, settings)
-    if nests is None:
-        large = _sized(nuclei, settings.least_tumour_nucleus_um2 / um**2, np.inf) > 0
-        nests = _blurred(large, _NEST_SPREAD_UM / um) > settings.nest_cover * _blurred(
-            inside & ~white, _NEST_SPREAD_UM / um
-        )
-        nests &= ~white
-    return Masks(image, stains, inside, white & inside, spaces & inside, cracks, nuclei, nests & inside)
+    tissue, spaces = inside & ~white, _spaces(white, settings)
+    cracks = pieces(white & ~spaces & inside, settings.least_crack_um2 / um**2, np.inf, _TOUCHING)
+    nuclei = _nuclei(stains[0], tissue, settings)
+    nests = _nests(nuclei, tissue, settings) if nests is None else nests & inside
+    return Masks(image, stains, inside, white & inside, spaces & inside, cracks, nuclei, nests)
 
 
-def evenly_lit(image: Rgb, um: float) -> Rgb:
-    """Divided by a blur of its bare glass. An image with no glass to go by stays as it is."""
-    red, green, blue = np.moveaxis(image, 2, 0)
-    darkest = np.minimum(np.minimum(red, green), blue)
-    neutral = np.maximum(np.maximum(red, green), blue) - darkest <= _MOST_GLASS_TINT
-    glass = ndimage.minimum_filter(neutral & (darkest > _DIMMEST_GLASS), 3)
-    if glass.mean() < _LEAST_GLASS_SHARE:
-        return image
-    level, usual = grey(image), grey(image)[glass].mean()
-    total, weight = (_blurred(layer, _LIGHT_SPREAD_UM / um, 4 * _COARSE) for layer in (level * glass, glass))
-    light = (total + 1e-4 * usual) / (weight + 1e-4)
-    gain = max(light.max(), _GLASS) / light
-    return np.asarray((image * gain[..., None] + 0.5).clip(0, 255).astype(np.uint8))
+def grown(mask: Flags, reach: int) -> Flags:
+    """Widened by a square."""
+    for _ in range(2):
+        before, mask = mask, mask.copy()
+        for step in range(1, reach + 1):
+            mask[step:] |= before[:-step]
+            mask[:-step] |= before[step:]
+        mask = mask.T
+    return mask
+
+
+def pieces(mask: Flags, least: float, most: float, touching: Flags | None = None) -> Integers:
+    """The connected parts with these numbers of pixels, labelled."""
+    return _sized(ndimage.label(mask, touching)[0], least, most)
+
+
+def _spaces(white: Flags, settings: InvasionSettings) -> Flags:
+    """What a wide disc can reach, passing over debris, and the white within its radius of that.
+
+    The disc alone would leave every notch in the tissue's edge as a crack.
+    """
+    um = settings.pixel_size_um
+    radius = settings.widest_crack_um / um / 2
+    if white.all() or not white.any():
+        return white
+    clear = pieces(~white, _LARGEST_DEBRIS_UM2 / um**2, np.inf, _TOUCHING) == 0
+    reached = _opened(clear, radius)
+    if reached.any():
+        reached = ndimage.binary_dilation(reached, _TOUCHING, round(radius), clear)
+    return np.asarray(reached & white)
+
+
+def _nests(nuclei: Integers, tissue: Flags, settings: InvasionSettings) -> Flags:
+    um = settings.pixel_size_um
+    large = (np.bincount(nuclei.ravel()) >= settings.least_tumour_nucleus_um2 / um**2)[nuclei] & (nuclei > 0)
+    cover, whole = (_blurred(mask, _NEST_SPREAD_UM / um) for mask in (large, tissue))
+    # The blur carries across a cleft, to stroma that has no such nuclei of its own.
+    return _holding(tissue & (cover > settings.nest_cover * whole), large)
+
+
+def _holding(mask: Flags, marks: Flags) -> Flags:
+    """The connected parts of the mask that have a mark."""
+    labels, count = ndimage.label(mask)
+    return np.asarray(mask & (np.bincount(labels[marks], minlength=count + 1) > 0)[labels])
 
 
 def _blurred(layer: Floats | Flags, sigma: float, coarse: int = _COARSE) -> Floats:
@@ -89,7 +121,7 @@ def _blurred(layer: Floats | Flags, sigma: float, coarse: int = _COARSE) -> Floa
 
 def _opened(mask: Flags, radius: float) -> Flags:
     """What a disc of this radius can reach within the mask."""
-    if not ndimage.minimum_filter(mask, int(radius * 1.4)).any():
+    if grown(~mask, int(radius * 0.7)).all():  # not even the square inside the disc fits
         return np.zeros_like(mask)
     if mask.all() or not (centres := ndimage.distance_transform_edt(mask) > radius).any():
         return mask & mask.all()
@@ -109,8 +141,8 @@ def _nuclei(haematoxylin: Floats, tissue: Flags, settings: InvasionSettings) -> 
         return np.zeros(tissue.shape, np.int32)
     dark = tissue & (smooth > max(filters.threshold_otsu(smooth[tissue]), _FAINTEST_NUCLEUS))
     # One threshold would join crowded nuclei to their cytoplasm, so each must also top its surroundings.
-    dark &= smooth > _blurred(smooth, _NUCLEUS_REACH_UM / um, 2)
-    holes = _sized(ndimage.label(~dark)[0], 0, settings.nucleus_um2[1] / um**2 / 4) > 0
+    dark &= smooth > _blurred(smooth, _NUCLEUS_REACH_UM / um, 2) + _LEAST_CONTRAST
+    holes = pieces(~dark, 0, settings.nucleus_um2[1] / um**2 / 4) > 0
     dark |= holes & tissue
     depth = ndimage.gaussian_filter(ndimage.distance_transform_edt(dark).astype(np.float32), 1)
     summits = dark & (depth == ndimage.maximum_filter(depth, 2 * round(_SEED_SPACING_UM / um) + 1))

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import shapely
-from scipy import ndimage
 
 from qpanalysis.arrays import Floats, Rgb
 from qpanalysis.colour import grey
@@ -14,12 +13,12 @@ from qpanalysis.features.invasion_settings import InvasionSettings
 from qpanalysis.features.sample import Sample
 from qpanalysis.features.summaries import summarise
 from qpanalysis.invasion import objects
-from qpanalysis.invasion.masks import Masks, find_masks
-from qpanalysis.shapes import area_of, mask_of, mask_outline
+from qpanalysis.invasion.masks import Masks, find_masks, grown, pieces
+from qpanalysis.shapes import mask_of, mask_outline
 from qpanalysis.tiling import centred_grid, evenly, read_tiles
 
 _SUMMARIES = "mean", "median", "sd"
-_LEAST_STROMA_PX = 30
+_LEAST_STROMA_UM2 = 16.0
 _CRACK_REACH_UM = 3.0
 _AREA_STEP_UM2, _AREA_BINS = 10, 25
 _COLOURS = {"white": (86, 180, 233), "cracks": (0, 158, 115), "nuclei": (240, 228, 66), "nests": (213, 94, 0)}
@@ -41,7 +40,7 @@ def measure_invasion(sample: Sample, settings: InvasionSettings) -> Result:
     if not totals["tissue"]:
         return Result({})
     each = {name: np.concatenate(parts) for name, parts in pooled.items()}
-    drawn = {name: area_of(shapely.union_all(parts)) for name, parts in outlines.items()}
+    drawn = {name: _joined(parts) for name, parts in outlines.items()}
     features = _features(totals, each, um, settings.crop_px**2 / totals["inside"])
     return Result(features, outlines_um={name: shape for name, shape in drawn.items() if not shape.is_empty})
 
@@ -49,19 +48,19 @@ def measure_invasion(sample: Sample, settings: InvasionSettings) -> Result:
 def crops(sample: Sample, settings: InvasionSettings) -> Iterator[tuple[_Corner, Masks]]:
     """Each with its top left corner in µm."""
     assert sample.pixels is not None and sample.pixel_size_um is not None
-    um, size = settings.pixel_size_um, (settings.crop_px, settings.crop_px)
+    um, step = settings.pixel_size_um, settings.pixel_size_um / sample.pixel_size_um
     window = shapely.transform(sample.window_um, lambda points: points / sample.pixel_size_um)
-    bounds = evenly(centred_grid(window, settings.crop_px * um / sample.pixel_size_um), settings.most_crops)
-    for (left, top), image in zip(
-        (bounds[:, :2] * sample.pixel_size_um).tolist(),
-        read_tiles(sample.pixels, bounds, settings.crop_px),
-        strict=True,
-    ):
-        nests = None if sample.tumour_um is None else mask_of(sample.tumour_um, (left, top), um, size)
-        yield (
-            (left, top),
-            find_masks(image, mask_of(sample.window_um, (left, top), um, size), nests, settings),
-        )
+    bounds = evenly(centred_grid(window, settings.crop_px * step), settings.most_crops)
+    for origin, image in zip(bounds[:, :2], read_tiles(sample.pixels, bounds, settings.crop_px), strict=True):
+        # The white beyond the image would pass for a space, and swallow the cracks that reach it.
+        limits = np.array([(0, 0), (sample.pixels.width, sample.pixels.height)])
+        (left, top), (right, bottom) = np.rint((limits - origin) / step).clip(0).astype(int).tolist()
+        image = np.ascontiguousarray(image[top:bottom, left:right])
+        if image.size:
+            x, y = ((origin / step + (left, top)) * um).tolist()
+            frame = (x, y), um, (image.shape[0], image.shape[1])
+            nests = None if sample.tumour_um is None else mask_of(sample.tumour_um, *frame)
+            yield (x, y), find_masks(image, mask_of(sample.window_um, *frame), nests, settings)
 
 
 def mask_stages(sample: Sample, settings: InvasionSettings) -> dict[str, Rgb]:
@@ -79,7 +78,7 @@ def mask_stages(sample: Sample, settings: InvasionSettings) -> dict[str, Rgb]:
             "All that is white": over(masks.white, "white"),
             "Spaces too wide to be cracks": over(masks.spaces, "white"),
             "Cracks": over(cracks, "cracks"),
-            "Their edges": over(ndimage.binary_dilation(cracks) & ~cracks, "cracks"),
+            "Their edges": over(grown(cracks, 1) & ~cracks, "cracks"),
             "Nuclei": over(masks.nuclei > 0, "nuclei"),
             "Cytoplasm of the nests": over(masks.cytoplasm, "nests"),
             "Stroma": over(masks.stroma, "white"),
@@ -87,11 +86,14 @@ def mask_stages(sample: Sample, settings: InvasionSettings) -> dict[str, Rgb]:
     return {}
 
 
+def _joined(shapes: list[shapely.Geometry]) -> shapely.Geometry:
+    return shapes[0] if len(shapes) == 1 else shapely.union_all(shapes)
+
+
 def _totals(masks: Masks, um: float) -> dict[str, float]:
     """Counts of pixels, and sums over them."""
     cytoplasm, stroma = masks.cytoplasm, masks.stroma
-    rim = masks.nests & ndimage.binary_dilation(masks.inside & ~ndimage.binary_fill_holes(masks.nests))
-    by_crack = ndimage.maximum_filter(masks.cracks > 0, 2 * round(_CRACK_REACH_UM / um) + 1)
+    rim, by_crack = masks.nest_edge, grown(masks.cracks > 0, round(_CRACK_REACH_UM / um))
     parts = {"inside": masks.inside, "tissue": masks.tissue, "spaces": masks.spaces, "rim": rim}
     parts |= {"cracked_rim": rim & by_crack, "cytoplasm": cytoplasm, "stroma": stroma}
     parts |= {"nest_nuclei": masks.nests & (masks.nuclei > 0)}
@@ -106,14 +108,14 @@ def _totals(masks: Masks, um: float) -> dict[str, float]:
 
 
 def _objects(masks: Masks, um: float) -> dict[str, Floats]:
-    labels, _ = ndimage.label(masks.stroma)
-    kept = np.bincount(labels.ravel()) >= _LEAST_STROMA_PX
-    kept[0] = False
     greys = grey(masks.image)
     layers = {"haematoxylin": masks.stains[0], "eosin": masks.stains[1], "grey": greys}
     levels = (greys * (objects.LEVELS / 256)).astype(np.int32)
     columns = {f"cracks.{name}": values for name, values in objects.shape_columns(masks.cracks, um).items()}
-    for kind, own in (("nuclei", masks.nuclei), ("stroma", (np.cumsum(kept) * kept)[labels])):
+    for kind, own in (
+        ("nuclei", masks.nuclei),
+        ("stroma", pieces(masks.stroma, _LEAST_STROMA_UM2 / um**2, np.inf)),
+    ):
         described = objects.shape_columns(own, um) | objects.zernike_columns(own)
         described |= objects.intensity_columns(own, layers) | objects.texture_columns(own, levels)
         columns |= {f"{kind}.{name}": values for name, values in described.items()}

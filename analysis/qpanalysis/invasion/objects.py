@@ -4,12 +4,10 @@ import functools
 import math
 
 import numpy as np
-import shapely
 from scipy import ndimage
 
 from qpanalysis.arrays import Floats, Integers, compiled
 from qpanalysis.features.cooccurrence import Distributions, cooccurrence_statistics
-from qpanalysis.features.morphology import describe_shapes
 
 ZERNIKE = [(order, turns) for order in range(10) for turns in range(order % 2, order + 1, 2)]
 LEVELS, TEXTURE_OFFSET = 8, 3
@@ -19,102 +17,140 @@ Columns = dict[str, Floats]  # a value for each label from 1
 
 
 def shape_columns(labels: Integers, um: float) -> Columns:
-    """The perimeter is Crofton's, in four directions. The axes are those of the ellipse of equal moments."""
-    count, (rows, columns) = int(labels.max()), np.nonzero(labels)
-    owner = labels[rows, columns] - 1
-    area, y, x = _centred(owner, rows, columns, count)
-    yy, xx, xy = (np.bincount(owner, product, count) / area for product in (y * y, x * x, x * y))
+    """As scikit-image's `regionprops`, with Crofton's perimeter. Each object must be connected."""
+    owner, area, y, x = _centred(labels)
+    yy, xx, xy = (np.bincount(owner, product, len(area)) / area for product in (y * y, x * x, x * y))
     half_gap = np.hypot((xx - yy) / 2, xy)
     major, minor = (4 * np.sqrt(np.maximum((xx + yy) / 2 + sign * half_gap, 0)) for sign in (1, -1))
-    padded, perimeter, ends = np.pad(labels, 1), np.zeros(count), np.zeros(len(owner), bool)
-    for down, right in _DIRECTIONS:
-        leaves = [padded[rows + 1 + way * down, columns + 1 + way * right] != owner + 1 for way in (1, -1)]
-        perimeter += (
-            sum(np.bincount(owner, side, count) for side in leaves) * math.pi / 8 / math.hypot(down, right)
-        )
-        ends |= (leaves[0] | leaves[1]) & (down == 0)
-    hulls = describe_shapes(_hulls(owner[ends], rows[ends], columns[ends]))
-    boxes = [
-        (down.stop - down.start) * (across.stop - across.start)
-        for down, across in ndimage.find_objects(labels)
-    ]
+    boxes = np.array([(y.start, y.stop, x.start, x.stop) for y, x in ndimage.find_objects(labels)], np.int64)
+    boxes, labels = boxes.reshape(-1, 4), labels.astype(np.int32, "C", copy=False)
+    perimeter, (hull, feret) = _perimeters(labels, len(area)), _hulls(labels, boxes)
     return {
         "area_um2": area * um**2,
         "perimeter_um": perimeter * um,
         "major_axis_um": major * um,
         "minor_axis_um": minor * um,
         "eccentricity": np.sqrt(1 - (minor / np.where(major > 0, major, np.nan)) ** 2),
-        "solidity": np.minimum(area / hulls["area_um2"].to_numpy(), 1),
-        "extent": area / np.array(boxes),
+        "solidity": area / hull,
+        "extent": area / (boxes[:, 1::2] - boxes[:, ::2]).prod(axis=1),
         "form_factor": 4 * math.pi * area / perimeter**2,
-        "feret_um": hulls["max_diameter_um"].to_numpy() * um,
+        "feret_um": feret * um,
     }
 
 
 def zernike_columns(labels: Integers) -> Columns:
     """Magnitudes to order 9, in the circle about the centroid that just holds the object's pixels."""
-    count, (rows, columns) = int(labels.max()), np.nonzero(labels)
-    owner = labels[rows, columns] - 1
-    area, y, x = _centred(owner, rows, columns, count)
-    radius = np.full(count, 0.5)
-    np.maximum.at(radius, owner, np.hypot(x, y))
-    moments = _moments((x - 1j * y) / radius[owner], owner, count).reshape(count, 50) / area[:, None]
-    return dict(
-        zip((f"zernike_{n}_{m}" for n, m in ZERNIKE), np.abs(moments @ _polynomials()).T, strict=True)
-    )
+    owner, area, y, x = _centred(labels)
+    squares = np.full(len(area), 0.25)
+    np.maximum.at(squares, owner, x * x + y * y)
+    shrink = (squares**-0.5)[owner]
+    moments = _moments(x * shrink - 1j * (y * shrink), owner, len(area)).reshape(-1, 50) / area[:, None]
+    magnitudes = np.abs(moments @ _polynomials())
+    return {f"zernike_{n}_{m}": magnitudes[:, column] for column, (n, m) in enumerate(ZERNIKE)}
 
 
 def intensity_columns(labels: Integers, layers: dict[str, Floats]) -> Columns:
-    count, inside = int(labels.max()), labels > 0
-    owner, columns = labels[inside] - 1, {}
-    area = np.bincount(owner, minlength=count)
+    places = np.flatnonzero(labels)
+    owner, columns = labels.take(places).astype(np.intp) - 1, {}
+    area = np.bincount(owner)
     for name, layer in layers.items():
-        columns[f"{name}_mean"] = mean = np.bincount(owner, layer[inside], count) / area
-        columns[f"{name}_sd"] = np.sqrt(np.bincount(owner, (layer[inside] - mean[owner]) ** 2, count) / area)
+        values = layer.take(places).astype(float)
+        columns[f"{name}_mean"] = mean = np.bincount(owner, values) / area
+        columns[f"{name}_sd"] = np.sqrt(np.bincount(owner, (values - mean[owner]) ** 2) / area)
     return columns
 
 
 def texture_columns(labels: Integers, levels: Integers) -> Columns:
     """Haralick's statistics of the pairs that lie within one object, with the four directions pooled."""
-    count, step, (height, width) = int(labels.max()), TEXTURE_OFFSET, labels.shape
-    padded, padded_levels, pairs = (
-        np.pad(labels, step),
-        np.pad(levels, step),
-        np.zeros((count + 1) * LEVELS**2),
-    )
-    for down, right in _DIRECTIONS:
-        moved = (
-            slice(step * (1 + down), step * (1 + down) + height),
-            slice(step * (1 + right), step * (1 + right) + width),
-        )
-        same = (labels > 0) & (labels == padded[moved])
-        pairs += np.bincount(
-            (labels[same] * LEVELS + levels[same]) * LEVELS + padded_levels[moved][same], minlength=len(pairs)
-        )
-    matrices = pairs.reshape(-1, LEVELS, LEVELS)[1:]
+    matrices = _pairs(labels.astype(np.int32, "C", copy=False), levels, int(labels.max()))
     totals = matrices.sum(axis=(1, 2), keepdims=True)
     shares = (matrices + matrices.transpose(0, 2, 1)) / np.where(totals > 0, 2 * totals, np.nan)
-    return {
-        f"texture_{name}": values
-        for name, values in cooccurrence_statistics(Distributions.of(shares)).items()
-    }
+    statistics = cooccurrence_statistics(Distributions.of(shares))
+    return {f"texture_{name}": values for name, values in statistics.items()}
 
 
-def _centred(owner: Integers, rows: Integers, columns: Integers, count: int) -> tuple[Floats, Floats, Floats]:
-    """Each object's area, and each pixel's place from its object's centroid."""
-    area = np.bincount(owner, minlength=count).astype(float)
-    y, x = (along - (np.bincount(owner, along, count) / area)[owner] for along in (rows, columns))
-    return area, y, x
-
-
-def _hulls(owner: Integers, rows: Integers, columns: Integers) -> np.ndarray:
-    """Of the midpoints of these pixels' sides."""
-    order = np.argsort(owner, kind="stable")
-    points = np.column_stack([columns, rows])[order, None] + np.array(
-        [[0.5, 0], [-0.5, 0], [0, 0.5], [0, -0.5]]
+def _centred(labels: Integers) -> tuple[Integers, Floats, Floats, Floats]:
+    """Each pixel's object, each object's area, and each pixel's y and x from its object's centroid."""
+    places = np.flatnonzero(labels > 0)
+    owner, rows = labels.take(places).astype(np.intp) - 1, places // labels.shape[1]
+    area = np.bincount(owner).astype(float)
+    y, x = (
+        along - (np.bincount(owner, along) / area)[owner] for along in (rows, places - rows * labels.shape[1])
     )
-    lines = shapely.linestrings(points.reshape(-1, 2), indices=owner[order].repeat(4)) if len(owner) else []
-    return np.asarray(shapely.convex_hull(lines))
+    return owner, area, y, x
+
+
+@compiled
+def _neighbour(labels: Integers, y: int, x: int) -> int:
+    return labels[y, x] if 0 <= y < labels.shape[0] and 0 <= x < labels.shape[1] else 0
+
+
+@compiled
+def _perimeters(labels: Integers, count: int) -> Floats:
+    """From how often lines in four directions leave each object."""
+    lengths = np.zeros(count)
+    for down, right in _DIRECTIONS:
+        each = math.pi / 4 / math.hypot(down, right)
+        for y in range(labels.shape[0]):
+            for x in range(labels.shape[1]):
+                if labels[y, x] and _neighbour(labels, y + down, x + right) != labels[y, x]:
+                    lengths[labels[y, x] - 1] += each
+    return lengths
+
+
+@compiled
+def _pairs(labels: Integers, levels: Integers, count: int) -> Floats:
+    matrices = np.zeros((count, LEVELS, LEVELS))
+    for y in range(labels.shape[0]):
+        for x in range(labels.shape[1]):
+            if labels[y, x]:
+                for down, right in _DIRECTIONS:
+                    row, column = y + down * TEXTURE_OFFSET, x + right * TEXTURE_OFFSET
+                    if _neighbour(labels, row, column) == labels[y, x]:
+                        matrices[labels[y, x] - 1, levels[y, x], levels[row, column]] += 1
+    return matrices
+
+
+@compiled
+def _hulls(labels: Integers, boxes: Integers) -> tuple[Floats, Floats]:
+    """The number of pixels in each object's convex hull, and the greatest width of those pixels."""
+    areas, widths = np.zeros(len(boxes)), np.zeros(len(boxes))
+    for n in range(len(boxes)):
+        top, height = boxes[n, 0], boxes[n, 1] - boxes[n, 0]
+        left, right = np.full(height, boxes[n, 3]), np.full(height, 1)  # the right side is negated
+        for y in range(height):
+            for x in range(boxes[n, 2], boxes[n, 3]):
+                if labels[top + y, x] == n + 1:
+                    left[y], right[y] = min(left[y], x), -x
+        _fill_side(left)
+        _fill_side(right)
+        most = 0
+        for y in range(height):
+            areas[n] += 1 - right[y] - left[y]
+            for other in range(height):
+                down, across = abs(y - other), abs(right[other] + left[y])
+                most = max(most, down * down + across * across + 2 * max(down, across) + 1)
+        widths[n] = math.sqrt(most)
+    return areas, widths
+
+
+@compiled
+def _fill_side(first: Integers) -> None:
+    """Move each row's first pixel out to the hull of the midpoints of the pixels' sides."""
+    # In half pixels: even places lie between rows, and odd ones at their middles.
+    ys, xs, count = np.empty(2 * len(first) + 1, np.int64), np.empty(2 * len(first) + 1, np.int64), 0
+    for y in range(len(ys)):
+        x = 2 * min(first[max(y - 1, 0) // 2], first[min(y // 2, len(first) - 1)]) - y % 2
+        while count > 1:
+            a, b = count - 2, count - 1
+            if (xs[b] - xs[a]) * (y - ys[a]) < (x - xs[a]) * (ys[b] - ys[a]):
+                break
+            count -= 1
+        ys[count], xs[count], count = y, x, count + 1
+    for b in range(1, count):
+        rise, run = ys[b] - ys[b - 1], xs[b] - xs[b - 1]
+        for y in range(ys[b - 1] | 1, ys[b], 2):
+            first[y // 2] = -(-(xs[b - 1] * rise + run * (y - ys[b - 1])) // (2 * rise))
 
 
 @functools.cache

@@ -6,6 +6,9 @@ import numpy as np
 from scipy import fft
 
 from qpanalysis.arrays import Flags, Floats, Integers, compiled
+from qpanalysis.errors import AnalysisError
+
+MOST_EPS = 100  # so that a neighbourhood can be counted in 16 bits
 
 
 class Spread(NamedTuple):
@@ -17,10 +20,40 @@ class Spread(NamedTuple):
     diameter: float
 
 
+class Cluster(NamedTuple):
+    box: tuple[slice, slice]
+    mask: Flags  # within the box
+    size: int
+
+    def of(self, layer: Floats) -> Floats:
+        return layer[self.box][self.mask]
+
+
 def find_clusters(mask: Flags, eps: float, least: int) -> Integers:
     """Labels from 1, and 0 for noise: scikit-learn's, for the pixels taken row by row."""
-    reach = np.floor(np.sqrt(eps**2 - np.arange(int(eps) + 1) ** 2)).astype(np.int64)
-    return _dbscan(np.ascontiguousarray(mask), reach, least)
+    if not 1 <= eps <= MOST_EPS:
+        raise AnalysisError(f"eps is {eps}; give from 1 to {MOST_EPS} pixels")
+    labels = np.zeros(mask.shape, np.int32)
+    if np.count_nonzero(mask) >= max(least, 1):
+        reach = np.floor(np.sqrt(eps**2 - np.arange(int(eps) + 1) ** 2)).astype(np.int64)
+        box = box_of(mask)
+        labels[box] = _dbscan(np.ascontiguousarray(mask[box], bool), reach, least)
+    return labels
+
+
+def each_cluster(labels: Integers) -> list[Cluster]:
+    clusters = []
+    for number in range(1, labels.max() + 1):
+        box = box_of(own := labels == number)
+        clusters.append(Cluster(box, own[box].copy(), np.count_nonzero(own)))
+    return clusters
+
+
+def box_of(mask: Flags) -> tuple[slice, slice]:
+    """The smallest that holds the mask, or everything if it is empty."""
+    rows, columns = (mask.any(axis=axis) for axis in (1, 0))
+    down, across = (slice(int(own.argmax()), len(own) - int(own[::-1].argmax())) for own in (rows, columns))
+    return down, across
 
 
 def spread_of(mask: Flags) -> Spread:
@@ -38,14 +71,17 @@ def spread_of(mask: Flags) -> Spread:
 def _dbscan(mask: Flags, reach: Integers, least: int) -> Integers:
     """`reach` is how far the neighbourhood goes along a row, for each distance in rows."""
     (height, width), radius = mask.shape, len(reach) - 1
-    sums = np.zeros((height, width + 2 * radius + 1), np.int32)
+    # Only differences of these sums are used, so they may wrap around.
+    sums = np.zeros((height, width + 2 * radius + 1), np.uint16)
     for y in range(height):
-        for x in range(1, sums.shape[1]):
-            sums[y, x] = sums[y, x - 1] + (radius < x <= radius + width and mask[y, x - radius - 1])
+        total = 0
+        for x in range(width + radius):
+            total += x < width and mask[y, x]
+            sums[y, np.uint64(x + radius + 1)] = total
     # Core pixels are kept as runs along each row, and runs within reach of each other are joined.
     runs, first, count = np.empty((mask.size // 2 + height, 3), np.int64), np.zeros(height + 1, np.int64), 0
     for y in range(height):
-        near = np.zeros(width + 1, np.int32)
+        near = np.zeros(width + 1, np.uint16)
         for other in range(max(y - radius, 0), min(y + radius + 1, height)):
             right, left = (
                 sums[other, radius + reach[abs(other - y)] + 1 :],
@@ -71,7 +107,7 @@ def _dbscan(mask: Flags, reach: Integers, least: int) -> Integers:
                     ):
                         one, two = _root(runs, run), _root(runs, earlier)
                         runs[max(one, two), 2] = min(one, two)
-    numbers, clusters, labels = np.zeros(count, np.int32), 0, np.zeros(mask.shape, np.int32)
+    numbers, clusters, labels = np.zeros(count, np.int32), 0, np.full(mask.shape, count + 1, np.int32)
     for run in range(count):
         clusters += runs[run, 2] == run
         numbers[run] = clusters if runs[run, 2] == run else numbers[_root(runs, run)]
@@ -79,15 +115,13 @@ def _dbscan(mask: Flags, reach: Integers, least: int) -> Integers:
     for y in range(height):
         for run in range(first[y], first[y + 1]):
             for other in range(max(y - radius, 0), min(y + radius + 1, height)):
-                row, number = labels[other], numbers[run]
-                for x in range(
-                    max(runs[run, 0] - reach[abs(other - y)], 0),
-                    min(runs[run, 1] + reach[abs(other - y)] + 1, width),
-                ):
-                    row[x] = number if row[x] == 0 or row[x] > number else row[x]
+                wide, number = reach[abs(other - y)], numbers[run]
+                row = labels[other, max(runs[run, 0] - wide, 0) : runs[run, 1] + wide + 1]
+                for x in range(len(row)):
+                    row[x] = min(row[x], number)
     for y in range(height):
         for x in range(width):
-            labels[y, x] *= mask[y, x]
+            labels[y, x] *= mask[y, x] & (labels[y, x] <= count)
     return labels
 
 
@@ -170,15 +204,18 @@ def _extremes(mask: Flags) -> tuple[float, float, float]:
                     corners[count, 0], corners[count, 1], count = y, x, count + 1
                     break
     nearest = farthest = diameter = 0.0
+    places = np.arange(width) * 1.0
     for y in range(height):
-        most = np.zeros(width, np.int64)
+        most = np.zeros(width)
         for corner in range(count):
+            down, across = float(corners[corner, 0] - y) ** 2, float(corners[corner, 1])
             for x in range(width):
-                most[x] = max(most[x], (corners[corner, 0] - y) ** 2 + (corners[corner, 1] - x) ** 2)
+                square = down + (across - places[x]) ** 2
+                most[x] = square if square > most[x] else most[x]
         for x in range(width):
             if mask[y, x] and most[x]:
                 farthest, diameter = farthest + np.sqrt(most[x]), max(diameter, np.sqrt(most[x]))
-                nearest += 1.0 if x and mask[y, x - 1] else np.sqrt(_nearest_square(mask, y, x, most[x]))
+                nearest += 1.0 if x and mask[y, x - 1] else np.sqrt(_nearest_square(mask, y, x, int(most[x])))
     return nearest, farthest, diameter
 
 

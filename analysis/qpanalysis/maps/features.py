@@ -1,7 +1,7 @@
 """The 716 features of a slide's maps. Lengths are in map pixels."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -10,7 +10,16 @@ from scipy import ndimage
 from qpanalysis.arrays import Flags, Floats, Integers
 from qpanalysis.errors import AnalysisError
 from qpanalysis.features import Settings
-from qpanalysis.maps.clusters import Spread, distances_to_others, find_clusters, spread_of
+from qpanalysis.maps.clusters import (
+    MOST_EPS,
+    Cluster,
+    Spread,
+    box_of,
+    distances_to_others,
+    each_cluster,
+    find_clusters,
+    spread_of,
+)
 from qpanalysis.maps.painting import combine
 from qpanalysis.patches import SCALES
 
@@ -25,8 +34,14 @@ _DISTANCES = ("least_gap", "mean_gap", "least_distance", "mean_distance")
 _Statistics = dict[str, float]
 
 
+class _Clustering(NamedTuple):
+    pixels: Flags
+    clusters: list[Cluster]
+    shape: _Statistics
+
+
 class MapSettings(Settings):
-    eps: Annotated[float, Field(ge=1, le=100)] = 10
+    eps: Annotated[float, Field(ge=1, le=MOST_EPS)] = 10
     """DBSCAN's radius, in map pixels."""
     least_pixels: Annotated[int, Field(ge=1)] = 100
     """The pixels within that radius, itself included, that make a pixel the core of a cluster."""
@@ -40,7 +55,7 @@ def map_features(scales: Floats, lymphocytes: Floats, settings: MapSettings | No
     The features of a map that has no value anywhere are missing.
     """
     scales, lymphocytes = np.asarray(scales, float), np.asarray(lymphocytes, float)
-    if lymphocytes.ndim != 2 or scales.shape != (len(SCALES), *lymphocytes.shape):
+    if lymphocytes.ndim != 2 or not lymphocytes.size or scales.shape != (len(SCALES), *lymphocytes.shape):
         raise AnalysisError(
             f"the maps have the shapes {scales.shape} and {lymphocytes.shape}; "
             "give 4 × rows × columns for the scales, and rows × columns for lymphocytes"
@@ -49,8 +64,9 @@ def map_features(scales: Floats, lymphocytes: Floats, settings: MapSettings | No
         raise AnalysisError(
             "a map has values outside 0 to 1; give probabilities, and NaN where there is none"
         )
-    layers = combine(scales)
-    lymphocytes = np.where(layers["mean"] > 0, lymphocytes, np.nan)
+    box = box_of(~np.isnan(scales).all(axis=0))
+    layers = combine(scales[:, *box].copy())
+    lymphocytes = np.where(layers["mean"] > 0, lymphocytes[box], np.nan)
     known = {name: layer[~np.isnan(layer)] for name, layer in layers.items()}
     absent = {name for name, layer in (*known.items(), ("lymphocytes", lymphocytes)) if np.isnan(layer).all()}
     features = {
@@ -68,28 +84,34 @@ def _blocks(
 ) -> Iterator[tuple[str, set[str], float, _Statistics]]:
     """Each condition's name, the maps that it needs, its threshold and its statistics."""
 
-    def clusters(layer: Floats, threshold: float, least: int = settings.least_pixels) -> Integers:
-        return find_clusters(_above(layer, threshold), settings.eps, least)
+    def clusters(layer: Floats, threshold: float, least: int = settings.least_pixels) -> _Clustering:
+        mask = _above(layer, threshold)
+        if (key := (least, np.packbits(mask).tobytes())) not in met:
+            labels = find_clusters(mask, settings.eps, least)
+            each = each_cluster(labels)
+            met[key] = _Clustering(labels > 0, each, _shape(labels, each))
+        return met[key]
 
+    met: dict[tuple[int, bytes], _Clustering] = {}
     lymphocytes = np.nan_to_num(lymphocytes)
     area, infiltrated = np.count_nonzero(layers["mean"] > 0), _above(lymphocytes, 0.5)
     to_lymphocytes = ndimage.distance_transform_edt(~infiltrated) if infiltrated.any() else None
     for name, layer in layers.items():
         both = {name, "lymphocytes"}
         for threshold in THRESHOLDS.get(name, USUAL_THRESHOLDS):
-            labels = clusters(layer, threshold)
-            yield f"clusters.{name}", {name}, threshold, _fifteen(labels, layer)
+            found = clusters(layer, threshold)
+            yield f"clusters.{name}", {name}, threshold, _fifteen(found, layer)
             if name not in SCALES:
-                against = _against(labels, infiltrated, to_lymphocytes, area)
+                against = _against(found, infiltrated, to_lymphocytes, area)
                 yield f"against_lymphocytes.{name}", both, threshold, against
         if name not in SCALES:
             for threshold in PRODUCT_WITH_LYMPHOCYTES if name == "product" else LYMPHOCYTE_THRESHOLDS:
-                labels = clusters(layer + lymphocytes, threshold)
-                yield f"with_lymphocytes.{name}", both, threshold, _fifteen(labels, layer)
+                found = clusters(layer + lymphocytes, threshold)
+                yield f"with_lymphocytes.{name}", both, threshold, _fifteen(found, layer)
     for threshold in LYMPHOCYTE_THRESHOLDS:
         mask = _above(lymphocytes, threshold)
-        labels = clusters(lymphocytes, threshold, settings.least_lymphocyte_pixels)
-        yield "lymphocytes.clustered", {"lymphocytes"}, threshold, _counts(labels, area) | _shape(labels)
+        found = clusters(lymphocytes, threshold, settings.least_lymphocyte_pixels)
+        yield "lymphocytes.clustered", {"lymphocytes"}, threshold, _counts(found.pixels, area) | found.shape
         yield "lymphocytes.all", {"lymphocytes"}, threshold, _counts(mask, area) | _unclustered(mask)
 
 
@@ -97,27 +119,24 @@ def _above(layer: Floats, threshold: float) -> Flags:
     return layer > threshold + _ROUNDING
 
 
-def _fifteen(labels: Integers, layer: Floats) -> _Statistics:
-    shape = _shape(labels)
-    del shape["largest_gap"]
-    return _counts(labels, np.count_nonzero(layer > 0)) | shape | _values(labels, layer)
+def _fifteen(found: _Clustering, layer: Floats) -> _Statistics:
+    shape = {name: value for name, value in found.shape.items() if name != "largest_gap"}
+    return _counts(found.pixels, np.count_nonzero(layer > 0)) | shape | _values(found.clusters, layer)
 
 
-def _counts(pixels: Integers | Flags, area: int) -> _Statistics:
+def _counts(pixels: Flags, area: int) -> _Statistics:
     count = np.count_nonzero(pixels)
     return {"pixels": count, "share": _ratio(count, area) if count else 0}
 
 
-def _shape(labels: Integers) -> _Statistics:
-    if not labels.any():
+def _shape(labels: Integers, clusters: list[Cluster]) -> _Statistics:
+    if not clusters:
         return dict.fromkeys(_SHAPE, np.nan)
-    boxes = list(enumerate(ndimage.find_objects(labels), 1))
-    masks = [labels[box] == number for number, box in boxes]
-    sizes, spreads = [np.count_nonzero(mask) for mask in masks], [spread_of(mask) for mask in masks]
+    sizes, spreads = [one.size for one in clusters], [spread_of(one.mask) for one in clusters]
     gaps = separations = [0.0]
-    if len(boxes) > 1:
+    if len(clusters) > 1:
         distances = distances_to_others(labels)
-        own = [distances[box][mask] for (_, box), mask in zip(boxes, masks, strict=True)]
+        own = [one.of(distances) for one in clusters]
         gaps, separations = [part.min() for part in own], [part.mean() for part in own]
     largest = int(np.argmax(sizes))
     means = (np.mean(values) for values in (gaps, separations, [spread.diameter for spread in spreads]))
@@ -127,10 +146,10 @@ def _shape(labels: Integers) -> _Statistics:
     )
 
 
-def _values(labels: Integers, layer: Floats) -> _Statistics:
-    if not labels.any():
+def _values(clusters: list[Cluster], layer: Floats) -> _Statistics:
+    if not clusters:
         return dict.fromkeys(_VALUES, np.nan)
-    parts = _by_cluster(labels, layer)
+    parts = [one.of(layer) for one in clusters]
     each = np.array([_described(part) for part in parts])
     largest = each[np.argmax([len(part) for part in parts]), 0]
     pooled = each[0] if len(parts) == 1 else _described(np.concatenate(parts))
@@ -139,12 +158,14 @@ def _values(labels: Integers, layer: Floats) -> _Statistics:
 
 def _described(values: Floats) -> tuple[float, float, float]:
     """The median, the coefficient of variation and the standard error."""
-    spread = values.std(ddof=1) if len(values) > 1 else 0.0
-    return float(np.median(values)), _ratio(spread, values.mean()), spread / np.sqrt(len(values))
+    ordered, mean, count = np.sort(values), values.mean(), len(values)
+    spread = np.linalg.norm(values - mean) / np.sqrt(max(count - 1, 1))
+    median = (ordered[count // 2] + ordered[(count - 1) // 2]) / 2
+    return median, _ratio(spread, mean), spread / np.sqrt(count)
 
 
-def _against(labels: Integers, infiltrated: Flags, distances: Floats | None, area: int) -> _Statistics:
-    clustered = labels > 0
+def _against(found: _Clustering, infiltrated: Flags, distances: Floats | None, area: int) -> _Statistics:
+    clustered = found.pixels
     parts = (
         clustered | infiltrated,
         clustered & infiltrated,
@@ -154,22 +175,20 @@ def _against(labels: Integers, infiltrated: Flags, distances: Floats | None, are
     shares = dict(zip(_OVERLAP, (_ratio(np.count_nonzero(part), area) for part in parts), strict=True))
     if distances is None or not clustered.any():
         return shares | dict.fromkeys(_DISTANCES, np.nan)
-    gaps, means = np.transpose([(part.min(), part.mean()) for part in _by_cluster(labels, distances)])
+    gaps, means = np.transpose(
+        [(part.min(), part.mean()) for part in (one.of(distances) for one in found.clusters)]
+    )
     return shares | dict(zip(_DISTANCES, (gaps.min(), gaps.mean(), means.min(), means.mean()), strict=True))
 
 
 def _unclustered(mask: Flags) -> _Statistics:
     count = np.count_nonzero(mask)
-    spread = spread_of(mask) if count > 1 else Spread(*[np.nan] * 4)
+    spread = spread_of(mask[box_of(mask)]) if count > 1 else Spread(*[np.nan] * 4)
     return {
         "pair_distance": _ratio(spread.every, count * (count - 1)),
         "nearest_distance": _ratio(spread.nearest, count),
         "c_index": _c_index(spread),
     }
-
-
-def _by_cluster(labels: Integers, values: Floats) -> list[Floats]:
-    return [values[box][labels[box] == number] for number, box in enumerate(ndimage.find_objects(labels), 1)]
 
 
 def _c_index(spread: Spread) -> float:
