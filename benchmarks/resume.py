@@ -63,7 +63,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--chains", type=int, default=2)
-    options, generator, landed = parser.parse_args(), random.Random(0), Counter()
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    generator, landed = random.Random(options.seed), Counter()
     with tempfile.TemporaryDirectory() as scratch:
         study = simulate_study(Path(scratch), shape=(3, 3), effect=3)
         study.write_text(study.read_text("utf-8") + "permutations = 9\nrepeats = 2\n", "utf-8")

@@ -1,4 +1,5 @@
 """Tasks on Dask's workers, which share our disks and run our very code. They write only to the cache."""
+# mypy: allow-untyped-calls
 
 import importlib.util
 import itertools
@@ -53,6 +54,9 @@ def connected(settings: ClusterSettings, cache: Cache) -> Iterator[Pool | None]:
     from distributed import Client
 
     with ExitStack() as stack:
+        for log in map(logging.getLogger, ("distributed", "distributed.client")):  # we say what matters
+            stack.callback(log.setLevel, log.level)
+            log.setLevel(logging.CRITICAL)
         target, recruit = settings.scheduler, None
         if settings.slurm:
             from qpbridge.pipeline.slurm import slurm_cluster
@@ -78,7 +82,8 @@ class _DaskPool:
     def run(self, jobs: Jobs, *, alone: bool = False) -> Iterator[tuple[Any, Any]]:
         from distributed import wait
 
-        waiting, names, workers, counted = iter(jobs), {}, 0, -float("inf")
+        waiting, workers, counted = iter(jobs), 0, -float("inf")
+        names: dict[Any, Any] = {}
         try:
             while True:
                 if time.monotonic() - counted > 1:
@@ -111,7 +116,7 @@ class _DaskPool:
         return workers
 
     def _submit(self, job: Callable[[], Any]) -> Any:
-        import cloudpickle
+        import cloudpickle  # type: ignore[import-untyped]
 
         # As bytes, which a worker opens only when it knows that its code is ours.
         work = partial(_on_worker, code_version(), Path.cwd(), self._token, cloudpickle.dumps(job))

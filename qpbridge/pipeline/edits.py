@@ -54,7 +54,7 @@ def current_images(state: State) -> dict[str, Current]:
 
 def stale_regions(state: State, current: dict[str, Current]) -> dict[str, str]:
     """With the reason. A region is stale on all its serial sections if it is on one."""
-    stale = {}
+    stale: dict[str, str] = {}
     for image, sections in by_image(s for s in state.sections if s.image.entry).items():
         if image.name not in current:
             stale |= {section.region: f"{image.name} was removed" for section in sections}

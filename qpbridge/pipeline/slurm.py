@@ -1,4 +1,5 @@
 """Dask workers as Slurm jobs, through dask-jobqueue."""
+# mypy: allow-untyped-calls
 
 import math
 import shlex
@@ -12,24 +13,26 @@ from typing import Any
 import dask
 from dask_jobqueue.slurm import SLURMCluster, SLURMJob
 from distributed import Security
+from tornado.ioloop import PeriodicCallback
 
 from qpbridge.errors import InputError
 from qpbridge.pipeline.workers import ONE_THREAD
 from qpbridge.stopping import RunError
 from qpbridge.study.cluster_settings import SlurmSettings
 
+_TOP_UP_MS = 5000
 _NO_DASHBOARD = "127.0.0.1:0"  # Dask serves a few pages over HTTP even without one
 
 
 @contextmanager
 def slurm_cluster(settings: SlurmSettings, cache: Path) -> Iterator[tuple[Any, Callable[[], None]]]:
-    """A scheduler, and a function that tops up its jobs. None is submitted until there is work to do.
+    """A scheduler, and a function to call while there is work to do. No job is submitted before that.
 
     The nodes must reach the scheduler, so it listens beyond loopback, but only to holders of this run's key.
     """
     security, refusals = Security.temporary(), []
 
-    class Job(SLURMJob):  # type: ignore[misc]
+    class Job(SLURMJob):
         async def start(self) -> None:
             try:
                 await super().start()
@@ -37,16 +40,21 @@ def slurm_cluster(settings: SlurmSettings, cache: Path) -> Iterator[tuple[Any, C
                 refusals.append(str(error).rpartition("stderr:")[2].strip())
                 self.status = type(self.status).running
 
-    class Cluster(SLURMCluster):  # type: ignore[misc]
+    class Cluster(SLURMCluster):
         job_cls = Job
 
         def _get_worker_security(self, _: object) -> None:
             """The key goes by `job_options`, since dask-jobqueue would not quote its path."""
 
+    # In Dask's own thread, since ours may be waiting for a result that was lost with the last job.
+    top_up = PeriodicCallback(lambda: cluster.scale(jobs=settings.jobs), _TOP_UP_MS)
+
     def recruit() -> None:
         if refusals:
             raise RunError(f"Slurm refused a job: {refusals[0]}\nCorrect [cluster.slurm], and run again.")
-        cluster.scale(jobs=settings.jobs)
+        if not top_up.is_running():
+            cluster.scale(jobs=settings.jobs)
+            cluster.loop.add_callback(top_up.start)
 
     with tempfile.TemporaryDirectory(suffix=".secret", dir=cache) as private:
         key = Path(private, "key.pem").absolute()
@@ -64,7 +72,10 @@ def slurm_cluster(settings: SlurmSettings, cache: Path) -> Iterator[tuple[Any, C
         except RuntimeError as error:
             raise InputError(f"[cluster.slurm]: {error}") from error
         with cluster:
-            yield cluster, recruit
+            try:
+                yield cluster, recruit
+            finally:
+                cluster.loop.add_callback(top_up.stop)
 
 
 def job_options(settings: SlurmSettings, logs: Path, key: Path) -> dict[str, Any]:

@@ -42,7 +42,8 @@ class LocalPool:
     def run(self, jobs: Jobs, *, alone: bool = False) -> Iterator[tuple[Any, Any]]:
         while alone and _idle:  # they hold memory
             _idle.pop().shutdown(kill_workers=True)
-        waiting, busy = deque(jobs), {}
+        waiting = deque(jobs)
+        busy: dict[Any, loky.ProcessPoolExecutor] = {}
         names: dict[Future[Any], Any] = {}
         try:
             while waiting or busy:
