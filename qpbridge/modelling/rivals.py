@@ -72,19 +72,21 @@ def _rivals(columns: Sequence[str], main: Rival, settings: ModelSettings) -> dic
             varied = settings.varied(variant)
             named[name] = Rival(np.array(chosen_columns(columns, varied)), plan_of(varied))
     families = models.rivals([family_of(name) for name in columns], main.plan)
-    covered = {family_of(columns[n]) for rival in (*named.values(), main) for n in rival.columns}
-    if len(families) == 1 or settings.combine:
-        families.pop(models.CLINICAL, None)
-    if len(families) == 1 or named or settings.families:
-        families = {
-            name: one for name, one in families.items() if name not in covered or name == models.CLINICAL
-        }
-    if models.CLINICAL in families and main.plan.classifier == ["score"]:
-        families[models.CLINICAL] = replace(families[models.CLINICAL], plan=plan_of(settings.varied(_PLAIN)))
-    return families | named
-
-
-_PLAIN = Variant(selector="none", classifier=["logistic"])
+    baseline = families.pop(models.CLINICAL, None)
+    covered = {family_of(columns[n]) for rival in named.values() for n in rival.columns}
+    others = {
+        name: rival
+        for name, rival in families.items()
+        if name not in covered
+        and not (np.array_equal(rival.columns, main.columns) and rival.plan == main.plan)
+    }
+    if baseline is None or settings.combine or not families:
+        return others | named
+    if settings.classifier == ["score"]:  # which learns nothing
+        baseline = replace(
+            baseline, plan=plan_of(settings.varied(Variant(selector="none", classifier=["logistic"])))
+        )
+    return {models.CLINICAL: baseline} | others | named
 
 
 def _curves(main: Rival, settings: ModelSettings) -> dict[str, Rival]:
