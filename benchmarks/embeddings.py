@@ -58,17 +58,16 @@ def normalisers(target):
 
 def macenko():
     tiles = [np.array(Image.open(p).convert("RGB")) for p in sorted((DATA / "tiles" / "bladder").iterdir())]
+    each = 1e3 / len(tiles)
     vectors = [colour.estimate_macenko(tile) for tile in tiles]
     whole, ours = timed(lambda: [colour.normalise_macenko(t, colour.estimate_macenko(t)) for t in tiles], 4)
     known, _ = timed(lambda: list(map(colour.normalise_macenko, tiles, vectors)), 4)
-    print(
-        f"qpbridge: {whole / len(tiles) * 1e3:.0f} ms a tile; {known / len(tiles) * 1e3:.0f} with known stains"
-    )
+    print(f"qpbridge: {whole * each:.0f} ms a tile; {known * each:.0f} with known stains")
     for name, normalise in normalisers(ours[0]):
         seconds, theirs = timed(lambda normalise=normalise: list(map(normalise, tiles)), 3)
         difference = np.abs(np.array(ours, int) - theirs)
         print(
-            f"{name}: {seconds / len(tiles) * 1e3:.0f} ms, {seconds / whole:.1f}x and {seconds / known:.1f}x; "
+            f"{name}: {seconds * each:.0f} ms, {seconds / whole:.1f}x and {seconds / known:.1f}x; "
             f"{(difference > 0).mean():.4%} of values differ, by up to {difference.max()}"
         )
 

@@ -6,7 +6,7 @@ import shapely
 from qpanalysis.arrays import Floats, Rgb, compiled
 from qpanalysis.errors import AnalysisError
 from qpanalysis.pixels import PixelSource, downsample_to_fit
-from qpanalysis.segmentation.stains import STANDARD_VECTORS, extreme_vectors
+from qpanalysis.segmentation.stains import STANDARD_VECTORS
 from qpanalysis.shapes import mask_of
 
 REFERENCE_VECTORS = np.array([[0.5626, 0.7201, 0.4062], [0.2159, 0.8012, 0.5581]])
@@ -26,7 +26,12 @@ def estimate_macenko(pixels: Rgb, *, white: float = 240, beta: float = 0.15) -> 
     if density.shape[1] < _FEWEST_PIXELS:
         raise AnalysisError("there is too little stained tissue to estimate its colours")
     mean = density.mean(axis=1)
-    vectors = extreme_vectors(density.T, density @ density.T / density.shape[1] - np.outer(mean, mean))
+    plane = np.linalg.eigh(density @ density.T / density.shape[1] - np.outer(mean, mean))[1][:, :0:-1]
+    plane = plane * np.copysign(1, plane[:, 0].sum())
+    turns = _turns(density, plane)
+    limits = np.array([_quantile(turns, 0.01), _quantile(turns, 0.99)])
+    angles = np.copysign(np.arccos(1 - np.abs(limits)), limits)
+    vectors: Floats = np.column_stack([np.cos(angles), np.sin(angles)]) @ plane.T
     if vectors[0] @ vectors[1] > np.cos(np.radians(_LEAST_APART_DEG)):
         raise AnalysisError("the tissue has one colour only, so two stains cannot be found in it")
     return vectors[np.argsort(-vectors[:, 0])]
@@ -46,7 +51,9 @@ def normalise_macenko(tile: Rgb, vectors: Floats, *, white: float = 240) -> Rgb:
     """The tile in the reference colours, with each stain's 99th percentile at its reference strength."""
     unmix, density = np.linalg.pinv(vectors).T, _densities(white)
     pixels = np.ascontiguousarray(tile).reshape(-1, 3)
-    strengths = np.array([_strength(own) for own in _concentrations(pixels, unmix[:, :, None] * density)])
+    strengths = np.array(
+        [_quantile(own, 0.99) for own in _concentrations(pixels, unmix[:, :, None] * density)]
+    )
     present = np.where(strengths > 0, strengths, strengths.max())  # or black would turn white
     gains = REFERENCE_STRENGTHS / np.maximum(present, _WEAKEST) if strengths.clip(0).sum() > _BLANK else 1
     mixing = (REFERENCE_VECTORS.T * gains) @ unmix
@@ -88,13 +95,22 @@ def _densities(white: float) -> Floats:
     return -np.log((np.arange(256) + 1) / white)
 
 
-def _strength(amounts: Floats) -> float:
-    """NumPy's 99th percentile, several times sooner. It reorders `amounts`."""
-    place, beyond = divmod(0.99 * (len(amounts) - 1), 1)
-    amounts.partition(rank := int(place))
-    return float(
-        amounts[rank] + beyond * (amounts[rank + 1 :].min() - amounts[rank]) if beyond else amounts[rank]
-    )
+def _quantile(values: Floats, share: float) -> float:
+    """NumPy's, several times sooner. It reorders `values`."""
+    place, beyond = divmod(share * (len(values) - 1), 1)
+    values.partition(rank := int(place))
+    return float(values[rank] + (beyond and beyond * (values[rank + 1 :].min() - values[rank])))
+
+
+@compiled
+def _turns(density: Floats, plane: Floats) -> Floats:
+    """1 − cos of each angle in the plane, with its sign. It sorts as they do, with no arctangent."""
+    found = np.empty(density.shape[1], np.float32)
+    for n in range(len(found)):
+        along = density[0, n] * plane[0, 0] + density[1, n] * plane[1, 0] + density[2, n] * plane[2, 0]
+        across = density[0, n] * plane[0, 1] + density[1, n] * plane[1, 1] + density[2, n] * plane[2, 1]
+        found[n] = np.copysign(1 - along / np.sqrt(along**2 + across**2 + 1e-30), across)
+    return found
 
 
 @compiled

@@ -47,13 +47,13 @@ def test_junctions_are_distinct_and_fixed_by_the_seed():
 def test_the_contrast_curve_and_its_gradient_are_those_of_the_formula():
     torch.manual_seed(0)
     network = plexus.PlexusNet(Plexus(depth=1)).double()
-    x, weights = torch.rand(3, 3, 8, 6).double(), torch.randn(3, 3, 8, 6)
+    x, weights = torch.rand(3, 3, 8, 6).double(), torch.randn(3, 32, 4, 3)
     network.angles.data = torch.tensor([0.7, 2.1]).double()
     curved = -2 * torch.exp(-2 * x**2) * (network.angles[0].cos() + x * network.angles[1].sin())
     low, high = curved.amin((1, 2, 3), keepdim=True), curved.amax((1, 2, 3), keepdim=True)
     results = [
         (y, torch.autograd.grad((y * weights).sum(), network.angles)[0])
-        for y in (network._contrast(x), 2 * (curved - low) / (high - low) - 1)
+        for y in (network._stem(x), network.stem(2 * (curved - low) / (high - low) - 1))
     ]
     torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
 

@@ -48,7 +48,7 @@ class PlexusNet(nn.Module):
             )
         pathways: list[Any] = [self.first, *self.scouts, *self.rebuilt]
         built = [pathway for pathway in pathways if len(pathway)]
-        starts = reading(self.stem(self._contrast(pixels)), [pathway[0] for pathway in built])
+        starts = reading(self._stem(pixels), [pathway[0] for pathway in built])
         start = dict(zip(built, starts, strict=True))
         first = _through(self.first, start, {})
         outputs = [first[-1]]
@@ -63,18 +63,19 @@ class PlexusNet(nn.Module):
         positions: Tensor = self.transformer(torch.cat(outputs, 1).flatten(2).transpose(1, 2))
         return positions.mean(1) if self.plan.pooling == "average" else positions.amax(1)
 
-    def _contrast(self, x: Tensor) -> Tensor:
-        """−2·exp(−2x²)·(cos + x·sin), rescaled to ±1 in each tile, in few passes over the pixels."""
-        flat = x.permute(0, 2, 3, 1).flatten(1)
-        bell, cos, sin = flat.square().mul_(-2).exp_(), -2 * self.angles[0].cos(), -2 * self.angles[1].sin()
-        sloped = bell * flat
-        with torch.no_grad():
-            curved = (bell * cos).addcmul_(sloped, sin)
-            ends = torch.stack([curved.argmin(1), curved.argmax(1)], 1)
-        low, high = (bell.gather(1, ends) * cos + sloped.gather(1, ends) * sin).split(1, 1)
-        gain = 2 / (high - low + 1e-6)
-        scaled = (bell * (gain * cos)).addcmul_(sloped, gain * sin).sub_(gain * low + 1)
-        return scaled.view(len(x), *x.shape[2:], 3).permute(0, 3, 1, 2)
+    def _stem(self, pixels: Tensor) -> Tensor:
+        """The contrast curve, then the stem.
+
+        Rescaling leaves the curve one free angle. Carrying its derivative forwards through the convolution
+        gives the same gradient as carrying the loss back to every pixel, and is quicker.
+        """
+        turn = torch.atan2(self.angles[1].sin(), self.angles[0].cos())
+        contrast, change = _contrast(pixels, turn.detach(), with_change=torch.is_grad_enabled())
+        maps = self.stem[0](contrast)
+        if change is not None:
+            maps.addcmul_(self.stem[0](change).detach(), turn - turn.detach())
+        result: Tensor = self.stem[1:](maps)
+        return result
 
     def _pathway(self, depth: int, joining: Callable[[int], int]) -> tuple[nn.ModuleList, list[int]]:
         """Its blocks, and the channels that each gives."""
@@ -110,6 +111,27 @@ class _Transformer(nn.Module):
         x = self.norms[0](x + self.merge(attended[..., :width].transpose(1, 2).flatten(2)))
         result: Tensor = self.norms[1](x + self.feed(x))
         return result
+
+
+def _contrast(x: Tensor, turn: Tensor, *, with_change: bool) -> tuple[Tensor, Tensor | None]:
+    """−exp(−2x²)·(cos + x·sin) of the turn, rescaled to ±1 in each tile; and its derivative by the turn."""
+    flat, cos, sin = x.permute(0, 2, 3, 1).flatten(1), turn.cos(), turn.sin()
+    bell = flat.square().mul_(-2).exp_()
+    curve = (flat * -sin).sub_(cos).mul_(bell)
+    lowest, highest = curve.argmin(1, keepdim=True), curve.argmax(1, keepdim=True)
+    gain = 2 / (curve.gather(1, highest) - curve.gather(1, lowest) + 1e-6)
+
+    def rescaled(values: Tensor) -> Tensor:
+        return values.sub_(values.gather(1, lowest)).mul_(gain)
+
+    def as_pixels(values: Tensor) -> Tensor:
+        return values.view(len(x), *x.shape[2:], 3).permute(0, 3, 1, 2)
+
+    curve, change = rescaled(curve), None
+    if with_change:
+        change = rescaled((flat * -cos).add_(sin).mul_(bell))
+        change = as_pixels(change.addcmul_(curve, change.gather(1, highest) / -2))
+    return as_pixels(curve.sub_(1)), change
 
 
 def _draw_junctions(plan: Plexus) -> list[tuple[int, int]]:
