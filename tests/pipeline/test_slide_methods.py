@@ -63,8 +63,10 @@ def test_no_slide_is_scored_by_a_detector_that_saw_its_annotations(ran, tmp_path
     write_geojson(object_table(wrong), path.parent / "slides/SIM-001.geojson")
     change(path, model={"compare": False})
     after = run_study(path).state
-    same = [one.scores == other.scores for one, other in zip(before.sections, after.sections, strict=True)]
-    assert same == [True] + [False] * 15
+    old, new = (
+        np.array([s.scores["tumour"].fingerprint for s in state.sections]) for state in (before, after)
+    )
+    assert (old == new).tolist() == [True] + [False] * 15
 
 
 def test_yin_compares_classifiers_and_patterns_and_draws_its_masks(ran):
@@ -178,5 +180,5 @@ def test_check_refuses_what_cannot_run(cli, ran, tmp_path, method, changes, mess
 
 def test_without_pytorch_the_command_to_install_it_comes_before_any_work(cli, monkeypatch, tmp_path):
     monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
-    assert "[deep]" in cli("demo", "--method", "harmon2020", "--out", tmp_path / "demo", status=2)
+    assert "pip install" in cli("demo", "--method", "harmon2020", "--out", tmp_path / "demo", status=2)
     assert not (tmp_path / "demo").exists()
