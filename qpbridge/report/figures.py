@@ -64,21 +64,26 @@ def roc_figure(validation: Validation) -> Chart:
 
 def roc_curves(name: str, scores: Mapping[str, pd.DataFrame]) -> Chart:
     """By their labels. The first is drawn on top."""
+    with drawing() as axes:
+        return chart(name, axes, draw_roc(axes, scores))
+
+
+def draw_roc(axes: Axes, scores: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """Returns the points drawn. `qpbridge.plot_roc` calls this too."""
     curves = {
         label: pd.DataFrame(dict(zip(_RATES, mean_roc(own), strict=True))) for label, own in scores.items()
     }
-    with drawing() as axes:
-        for number, ((label, curve), dashes) in enumerate(zip(curves.items(), itertools.cycle(DASHES))):
-            style: Any = {
-                "linestyle": dashes,
-                "linewidth": 1.3 if number else 2,
-                "zorder": 2 if number else 3,
-            }
-            axes.plot(*curve.T.to_numpy(), label=f" {label}", clip_on=False, **style)
-        axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label=" Chance")
-        axes.set(xlim=(0, 1), ylim=(0, 1), aspect="equal", xlabel="1 − specificity", ylabel="Sensitivity")
-        axes.legend(loc="lower right", frameon=False, fontsize="small")
-        return chart(name, axes, pd.concat(curves, names=["model", None]).reset_index("model"))
+    for number, ((label, curve), dashes) in enumerate(zip(curves.items(), itertools.cycle(DASHES))):
+        style: Any = {
+            "linestyle": dashes,
+            "linewidth": 1.3 if number else 2,
+            "zorder": 2 if number else 3,
+        }
+        axes.plot(*curve.T.to_numpy(), label=f" {label}", clip_on=False, **style)
+    axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label=" Chance")
+    axes.set(xlim=(0, 1), ylim=(0, 1), aspect="equal", xlabel="1 − specificity", ylabel="Sensitivity")
+    axes.legend(loc="lower right", frameon=False, fontsize="small")
+    return pd.concat(curves, names=["model", None]).reset_index("model")
 
 
 def calibration_figure(validation: Validation) -> Chart:
@@ -93,42 +98,46 @@ def calibration_figure(validation: Validation) -> Chart:
 
 
 def survival_figure(survival: Survival, title: str = "survival") -> Chart:
-    """Kaplan-Meier curves with their bands, and the numbers at risk beneath."""
-    unit = survival.summary["unit"]
     with drawing(7.5, 4.2 + 0.2 * len(survival.curves)) as axes:
-        colours: list[Any] = []
-        for name, curve in survival.curves.items():
-            time, level = np.r_[0, curve["time"]], np.r_[1, curve["survival"]]
-            # A label that starts with an underscore would be left out of the legend.
-            [line] = axes.step(time, level, where="post", label=f" {name}")
-            colours.append(line.get_color())
-            band = curve["time"], curve["low"], curve["high"]
-            axes.fill_between(*band, step="post", color=colours[-1], alpha=0.12, linewidth=0)
-            censored = curve[curve["censored"] > 0]
-            axes.plot(censored["time"], censored["survival"], "|", color=colours[-1])
-        axes.set(
-            xlim=(0, None),
-            ylim=(0, 1.02),
-            xlabel=f"Time, {unit}" if unit else "Time",
-            ylabel="Share with no event",
-        )
-        axes.legend(loc="lower left", frameon=False)
-        ticks = [float(tick) for tick in axes.get_xticks() if tick <= axes.get_xlim()[1]]
-        rows = [("At risk", [""] * len(ticks), "black")]
-        rows += [
-            (n[:24], [*map(str, at)], c)
-            for (n, at), c in zip(survival.at_risk(ticks).items(), colours, strict=True)
-        ]
-        for number, (name, counts, colour) in enumerate(rows):
-            below: Any = {
-                "xycoords": ("data", "axes fraction"),
-                "textcoords": "offset points",
-                "color": colour,
-            }
-            axes.annotate(name, (0, 0), (-22, -46 - 14 * number), ha="right", **below)
-            for tick, count in zip(ticks, counts, strict=True):
-                axes.annotate(count, (tick, 0), (0, -46 - 14 * number), ha="center", **below)
+        draw_survival(axes, survival)
         return chart(title, axes, pd.concat(survival.curves, names=["group", None]).reset_index("group"))
+
+
+def draw_survival(axes: Axes, survival: Survival) -> None:
+    """Kaplan-Meier curves with their bands, and the numbers at risk beneath. Also for `plot_survival`."""
+    unit = survival.summary["unit"]
+    colours: list[Any] = []
+    for name, curve in survival.curves.items():
+        time, level = np.r_[0, curve["time"]], np.r_[1, curve["survival"]]
+        # A label that starts with an underscore would be left out of the legend.
+        [line] = axes.step(time, level, where="post", label=f" {name}")
+        colours.append(line.get_color())
+        band = curve["time"], curve["low"], curve["high"]
+        axes.fill_between(*band, step="post", color=colours[-1], alpha=0.12, linewidth=0)
+        censored = curve[curve["censored"] > 0]
+        axes.plot(censored["time"], censored["survival"], "|", color=colours[-1])
+    axes.set(
+        xlim=(0, None),
+        ylim=(0, 1.02),
+        xlabel=f"Time, {unit}" if unit else "Time",
+        ylabel="Share with no event",
+    )
+    axes.legend(loc="lower left", frameon=False)
+    ticks = [float(tick) for tick in axes.get_xticks() if tick <= axes.get_xlim()[1]]
+    rows = [("At risk", [""] * len(ticks), "black")]
+    rows += [
+        (n[:24], [*map(str, at)], c)
+        for (n, at), c in zip(survival.at_risk(ticks).items(), colours, strict=True)
+    ]
+    for number, (name, counts, colour) in enumerate(rows):
+        below: Any = {
+            "xycoords": ("data", "axes fraction"),
+            "textcoords": "offset points",
+            "color": colour,
+        }
+        axes.annotate(name, (0, 0), (-22, -46 - 14 * number), ha="right", **below)
+        for tick, count in zip(ticks, counts, strict=True):
+            axes.annotate(count, (tick, 0), (0, -46 - 14 * number), ha="center", **below)
 
 
 def groups_figure(found: "SectionGroups", block: str) -> Chart:
