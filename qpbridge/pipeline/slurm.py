@@ -31,6 +31,7 @@ def slurm_cluster(settings: SlurmSettings, cache: Path) -> Iterator[tuple[Any, C
     The nodes must reach the scheduler, so it listens beyond loopback, but only to holders of this run's key.
     """
     security, refusals = Security.temporary(), []
+    cluster: Any
 
     class Job(SLURMJob):
         async def start(self) -> None:
