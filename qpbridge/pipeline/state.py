@@ -74,6 +74,27 @@ class Plate:
 
 
 @dataclass(frozen=True)
+class Portrait:
+    """One section of a region: its tissue `whole` and `close` up, and its cells as `dots` and `outlines`."""
+
+    stain: str
+    pictures: dict[str, Stored]  # those that it has
+    width_um: float
+    close_up_um: float
+    colours: dict[str, str]  # of the cells, by class
+    size: int  # in bytes
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """The regions at either end of a feature, with their values."""
+
+    feature: str | None  # None for the held-out probability
+    low: pd.Series
+    high: pd.Series
+
+
+@dataclass(frozen=True)
 class Review:
     """What a person can check the run by."""
 
@@ -85,6 +106,8 @@ class Review:
     groups: dict[str, SectionGroups] = field(default_factory=dict)  # those that were found, by block
     slides: dict[str, Stored] = field(default_factory=dict)  # pictures of the tissue, by region
     plates: tuple[Plate, ...] = ()
+    portraits: dict[str, Portrait | None] = field(default_factory=dict)  # for each region that is listed
+    extremes: tuple[Extremes, ...] = ()
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # by the name of their file
 
 

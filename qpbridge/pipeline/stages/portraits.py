@@ -1,0 +1,177 @@
+"""Small pictures of each region for the report, and the regions that show its leading features."""
+
+import io
+import itertools
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import shapely
+from PIL import Image, ImageDraw
+
+from qpanalysis.pixels import Bounds, downsample_to_fit
+from qpbridge.objects.table import positions
+from qpbridge.pictures import outlined
+from qpbridge.pipeline.cache import Cache, Stored, Table
+from qpbridge.pipeline.sections import Section, by_region
+from qpbridge.pipeline.state import Extremes, Portrait, State
+from qpbridge.slides import SlideFile
+
+_MOST_REGIONS, _MOST_BYTES = 600, 14e6  # the page holds a third more, as text
+_FEW_REGIONS, _LARGE_PX, _SMALL_PX = 150, 448, 256
+_CLOSE_UP_UM = 0.5  # a pixel
+_MOST_FEATURES, _REGIONS_AN_END = 5, 3
+# Distinct for colour-blind readers. The last is for cells with no class, and for any further classes.
+_COLOURS = "#0072b2", "#e69f00", "#009e73", "#000000", "#56b4e9", "#d55e00", "#f0e442", "#999999"
+
+
+def draw_portraits(state: State) -> State:
+    regions = {name: _leading(own) for name, own in by_region(state.sections, state.reference_stain).items()}
+    extremes, colours = _extremes(state), _class_colours(state)
+    side_px = _LARGE_PX if len(regions) <= _FEW_REGIONS else _SMALL_PX
+    shown = {name: regions[name] for name in _by_interest(state, regions, extremes)[:_MOST_REGIONS]}
+    tasks = {
+        name: partial(
+            _portrait,
+            state.runner.cache,
+            _slide(state, s),
+            s.image.pixel_size_um,
+            s.outline if s.window.is_empty else s.window,
+            s.cells.table if s.cells else None,
+            colours.get(s.image.stain, {}),
+            s.image.stain,
+            side_px,
+        )
+        for name, s in shown.items()
+        if not s.outline.is_empty and not (s.problem and s.problem.failed) and (s.cells or _slide(state, s))
+    }
+    drawn = {
+        n: one for n, one in state.runner.run("Drawing regions", tasks).items() if isinstance(one, Portrait)
+    }
+    totals = itertools.accumulate(one.size for one in drawn.values())
+    kept = {name: drawn[name] for name, total in zip(drawn, totals, strict=True) if total <= _MOST_BYTES}
+    portraits = {name: kept.get(name) for name in regions if name in shown}
+    return state.showing(portraits=portraits, extremes=extremes)
+
+
+def _leading(sections: list[Section]) -> Section:
+    """The first that was measured, so that the picture is of tissue which the values come from."""
+    return min(sections, key=lambda section: (section.problem is not None, section.outline.is_empty))
+
+
+def _slide(state: State, section: Section) -> SlideFile | None:
+    image = section.image
+    readable = image.slide and image.slide.path.is_file() and not (image.entry and image.entry.unsupported)
+    return image.slide if readable else None
+
+
+def _class_colours(state: State) -> dict[str, dict[str, str]]:
+    """By stain, so that a class has one colour in every region."""
+    names: dict[str, set[str]] = {}
+    for section in state.sections:
+        names.setdefault(section.image.stain, set()).update(section.cells.classes if section.cells else ())
+    palette = [*_COLOURS, *[_COLOURS[-1]] * max(map(len, names.values()), default=0)]
+    return {
+        stain: dict(zip(sorted(own - {""}), palette, strict=False)) | {"": _COLOURS[-1]}
+        for stain, own in names.items()
+    }
+
+
+def _extremes(state: State) -> tuple[Extremes, ...]:
+    """Of the leading features where some were chosen, else of the held-out probability."""
+    if (validation := state.validation) is None:
+        return ()
+    rows, chosen = validation.predictions, validation.chosen["feature"]
+    is_chosen = validation.settings.selector not in ("pca", "none", "raw")
+    names = [name for name in chosen if is_chosen and name in state.features][:_MOST_FEATURES]
+    columns = {name: state.features[name].reindex(rows.index) for name in names}
+    found = []
+    for name, values in (columns or {None: rows["probability"]}).items():
+        ranked = values.dropna().sort_values(kind="stable")
+        # One region a patient, so that no patient fills a row.
+        low, high = (own[~rows["patient"][own.index].duplicated()] for own in (ranked, ranked[::-1]))
+        low, high = low[:_REGIONS_AN_END], high[:_REGIONS_AN_END][::-1]
+        middle = (ranked.min() + ranked.max()) / 2
+        low, high = low[low < middle], high[high > middle]
+        if len(low):
+            found.append(Extremes(name, low, high))
+    return tuple(found)
+
+
+def _by_interest(state: State, regions: dict[str, Section], extremes: tuple[Extremes, ...]) -> list[str]:
+    """The examples; then a failure, a confident error and any region in turn, so that each gets room."""
+    failed = dict.fromkeys(s.region for s in state.sections if s.problem and s.problem.failed)
+    errors: Any = []
+    if state.predictions:
+        rows = state.predictions[1].dropna(subset="probability")
+        wrong = rows.loc[rows["predicted"] != rows["outcome"], "probability"]
+        errors = (wrong - 0.5).abs().sort_values(ascending=False, kind="stable").index
+    names = list(regions)
+    spread = [names[place] for place in np.random.default_rng(0).permutation(len(names))]
+    examples = [name for one in extremes for name in (*one.low.index, *one.high.index)]
+    in_turn = itertools.chain.from_iterable(itertools.zip_longest(failed, errors, spread))
+    return list(dict.fromkeys([*examples, *filter(None, in_turn)]))
+
+
+def _portrait(
+    cache: Cache,
+    file: SlideFile | None,
+    um: float,
+    window: shapely.Geometry,
+    table: Table | None,
+    colours: dict[str, str],
+    stain: str,
+    side_px: int,
+) -> Portrait:
+    bounds = window.bounds
+    whole_step, step = downsample_to_fit(bounds, side_px), max(1.0, _CLOSE_UP_UM / um)
+    # Deep inside the tissue, and chosen with no regard to how it looks.
+    x, y = shapely.maximum_inscribed_circle(window, whole_step).coords[0]
+    reach = step * side_px / 2
+    field = x - reach, y - reach, x + reach, y + reach
+    pictures: dict[str, Stored] = {}
+    if file:
+        whole = Image.fromarray(outlined(file.open(), window, side_px))
+        box = (np.reshape(field, (2, 2)) - bounds[:2]) / whole_step
+        ImageDraw.Draw(whole).rectangle(box.ravel().tolist(), outline="black")
+        pictures["whole"] = _kept(cache, whole, quality=45)
+        pictures["close"] = _kept(cache, Image.fromarray(file.open().read(field, step)), quality=55)
+    if table and table.rows:
+        for name, layer in _cell_layers(table, colours, bounds, field, side_px):
+            pictures[name] = _kept(cache, layer, lossless=True)
+    size = sum(picture.path.stat().st_size for picture in pictures.values())
+    return Portrait(stain, pictures, (bounds[2] - bounds[0]) * um, 2 * reach * um, colours, size)
+
+
+def _cell_layers(
+    table: Table, colours: dict[str, str], bounds: Bounds, field: Bounds, side_px: int
+) -> Iterator[tuple[str, Image.Image]]:
+    """A dot for every cell, and the outlines of those in the close-up. The rest is transparent."""
+    cells = table.load(["outline", "nucleus", "classification"])
+    points, inks = positions(cells), cells["classification"].map(colours).fillna(colours[""]).to_numpy()
+    step = downsample_to_fit(bounds, side_px)
+    size = np.ceil(np.ptp(np.reshape(bounds, (2, 2)), axis=0) / step).astype(int)
+    dots = Image.new("RGBA", (size[0], size[1]))
+    radius, pen = (1 if side_px == _SMALL_PX else 2), ImageDraw.Draw(dots)
+    # Beyond this many, dots would only cover each other.
+    every = -(-len(points) // (side_px**2 // 4))
+    for (x, y), ink in zip(((points - bounds[:2]) / step)[::every].tolist(), inks[::every], strict=True):
+        pen.rectangle((x - radius / 2, y - radius / 2, x + radius / 2, y + radius / 2), ink)
+    yield "dots", dots
+
+    near = shapely.intersects_xy(shapely.box(*field), points)
+    shapes = cells["nucleus"][near].fillna(cells["outline"][near]).to_numpy()
+    placed = shapely.transform(shapes, lambda xy: (xy - field[:2]) * side_px / (field[2] - field[0]))
+    outlines = Image.new("RGBA", (side_px, side_px))
+    pen = ImageDraw.Draw(outlines)
+    for shape, ink in zip(placed, inks[near], strict=True):
+        for ring in shapely.get_rings(shapely.get_parts(shape if shape.area else shape.buffer(4))):
+            pen.line(list(ring.coords), ink, radius)
+    yield "outlines", outlines
+
+
+def _kept(cache: Cache, picture: Image.Image, **options: Any) -> Stored:
+    content = io.BytesIO()
+    picture.save(content, "WEBP", **options)
+    return cache.keep(content.getvalue(), ".webp")
