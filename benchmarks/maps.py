@@ -42,11 +42,17 @@ def real():
         print("real maps: skipped; set QPBRIDGE_TEST_DATA")
         return
     slides = sorted(map(real_maps, paths), key=tumour_pixels)
-    pixels, found = [*map(tumour_pixels, slides)], np.array([*map(compare, slides)])
-    for name, place in (("smallest", 0), ("median", len(slides) // 2), ("largest", -1)):
-        report(f"the {name} map", pixels[place], *found[place])
-    report(f"all {len(slides)} maps", sum(pixels), *found[:, :2].sum(axis=0), found[:, 2].max())
-    print(f"{np.sum(found[:, 0] >= 10 * found[:, 1])} of them reach 10x")
+    found = np.array([*map(compare, slides[::4])])
+    for layers, figures in zip(slides[::4], found, strict=True):
+        report("a whole map", tumour_pixels(layers), *figures)
+    report("together", sum(map(tumour_pixels, slides[::4])), *found[:, :2].sum(axis=0), found[:, 2].max())
+    seconds = [timed(lambda layers=layers: map_features(*layers), 1)[1] for layers in slides]
+    print(
+        f"all {len(slides)} whole, ours alone: median {np.median(seconds):.2f} s, most {max(seconds):.2f} s"
+    )
+    small = (real_maps(path, 3) for path in paths)
+    gap = max(disagreement(map_features(*layers), direct_features(*layers)) for layers in small)
+    print(f"all {len(slides)} at every third pixel: largest difference {gap:.1g}")
 
 
 def simulated():

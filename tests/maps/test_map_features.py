@@ -1,4 +1,6 @@
+import re
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -106,6 +108,11 @@ def test_a_margin_and_lymphocytes_outside_the_tumour_change_nothing():
     wider = np.pad(scales, [(0, 0), (7, 2), (3, 9)], constant_values=np.nan)
     around = np.pad(lymphocytes, [(7, 2), (3, 9)], constant_values=1)
     assert disagreement(map_features(wider, around), map_features(scales, lymphocytes)) < 1e-9
+
+
+def test_the_example_in_the_docs():
+    page = (Path(__file__).parents[2] / "docs" / "maps.md").read_text(encoding="utf-8")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], {})
 
 
 def test_bad_maps_are_refused():
