@@ -3,7 +3,6 @@
 import functools
 import importlib.util
 import itertools
-import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -14,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from qpanalysis.arrays import Floats, Rgb
 from qpanalysis.errors import AnalysisError
+from qpanalysis.extras import install_command
 
 if TYPE_CHECKING:
     import torch
@@ -28,11 +28,7 @@ _PIXELS_A_BATCH = {"cpu": 2**18, "cuda": 2**24, "mps": 2**22}
 
 def require_deep(what: str) -> None:
     if not all(map(importlib.util.find_spec, ("torch", "timm", "safetensors"))):
-        # Not "qpbridge[deep]": it is installed from a clone, and that name may be a stranger's on an index.
-        packages = " ".join(f'"{requirement}"' for requirement in DEEP)
-        python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
-        pip = f"{python} -m pip install" if importlib.util.find_spec("pip") else f"uv pip install -p {python}"
-        raise AnalysisError(f"{what} needs the extra `deep`. Install it with: {pip} {packages}")
+        raise AnalysisError(f"{what} needs the extra `deep`. Install it with: {install_command(DEEP)}")
 
 
 @functools.cache
@@ -48,8 +44,8 @@ def has_bfloat16() -> bool:
     import torch
 
     if (kind := device().type) == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return kind == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return kind == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def reduced_precision() -> AbstractContextManager[object]:
@@ -154,7 +150,7 @@ def _download(name: str) -> Path:
         )
     try:
         if not source.hf_hub_id:  # older models, such as Xception, are only on timm's release page
-            return Path(timm.models._hub.download_cached_file(source.url))
+            return Path(timm.models._hub.download_cached_file(source.url or ""))
         place = source.hf_hub_id, source.hf_hub_filename or _HUB_FILE
         kept = hub.try_to_load_from_cache(*place)
         return Path(kept if isinstance(kept, str) else hub.hf_hub_download(*place))

@@ -102,13 +102,22 @@ def run(
     ] = True,
 ) -> None:
     """From slides to a validated model, a report, and results in QuPath."""
+    from qpbridge.pipeline import unchanged
+
+    out = out or study.parent / "results"
+    if said := unchanged.last_said(study, out, write_back):
+        print(*said, "Nothing has changed since the last run.", f"Open {out / 'report.html'}", sep="\n")
+        return
+
     from qpbridge.pipeline.run import run_study
     from qpbridge.pipeline.summary import has_failures, summary
 
     finished = run_study(study, out, workers=workers, scheduler=scheduler, write_back=write_back)
-    print(*summary(finished.state), sep="\n")
+    print(*(said := summary(finished.state)), sep="\n")
     runner, failed = finished.state.runner, has_failures(finished.state)
     print(f"Tasks: {runner.computed:,} run, {runner.reused:,} from the cache.", *finished.in_qupath, sep="\n")
+    if finished.inputs and not (failed or runner.crashes):
+        unchanged.remember(study, finished.inputs, out, write_back, [*said, *finished.in_qupath])
     if failed:
         print("What FAILED is left out of the results. Mend it and run again: only that is redone.")
     print(f"Open {finished.out / 'report.html'}")

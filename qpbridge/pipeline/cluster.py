@@ -18,7 +18,8 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from qpbridge.errors import InputError, listing
+from qpanalysis.extras import install_command
+from qpbridge.errors import InputError
 from qpbridge.pipeline.cache import Cache, code_version
 from qpbridge.pipeline.workers import ONE_THREAD, Jobs, Lost, Pool, in_folder
 from qpbridge.stopping import RunError, is_full_disk
@@ -37,7 +38,7 @@ def require_cluster(settings: ClusterSettings) -> None:
     needed = ["distributed"] if settings.scheduler else []
     needed += ["distributed", "dask_jobqueue", "cryptography"] if settings.slurm else []
     if absent := [name for name in needed if not importlib.util.find_spec(name)]:
-        raise InputError(f'A run on a cluster needs {listing(absent)}. Run: pip install "qpbridge[cluster]"')
+        raise InputError(f"A run on a cluster needs the extra `cluster`. Run: {install_command(absent)}")
     if settings.slurm and not shutil.which("sbatch"):
         raise InputError(
             "[cluster.slurm] needs the command sbatch, which is not here. "

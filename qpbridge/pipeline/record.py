@@ -39,7 +39,7 @@ def run_record(state: State, path: Path) -> dict[str, Any]:
         "detectors": state.settled.detectors,
         "qupath": (found := find_installation()) and found.version,
         "seed": study.model.seed,
-        "settings": portable(study.model_dump(), path.parent),
+        "settings": portable(study.model_dump(exclude={"cluster"}), path.parent),
         "inputs": {portable(file, path.parent): file_digest(file) for file in files if file},
         "images": images,
         "unused_images": state.unused_images,

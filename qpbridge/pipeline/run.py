@@ -20,6 +20,7 @@ from qpbridge.pipeline.stages.features import chosen_sets
 from qpbridge.pipeline.stages.registration import named_groups
 from qpbridge.pipeline.stages.sources import read_sources
 from qpbridge.pipeline.state import Settled, Stage, State
+from qpbridge.pipeline.unchanged import Watch
 from qpbridge.pipeline.upkeep import cache_to_read, record_use, using_cache
 from qpbridge.pipeline.write_back import apply_changes, write_changes
 from qpbridge.qupath.install import require_installation
@@ -36,6 +37,7 @@ class Finished:
     state: State
     out: Path
     in_qupath: list[str]  # where the results now are, or how to get them there
+    inputs: list[Path]  # all that it read, if that is known and nobody changed it meanwhile
 
 
 def run_study(
@@ -49,10 +51,13 @@ def run_study(
     """Results go to `results` beside the study file, unless `out` says otherwise."""
     study, outputs = load_study(path), Outputs(out or path.parent / "results", "run")
     with study_runner(path, study, "run", workers, scheduler) as runner:
+        watch = Watch(path, study, outputs.folder)
         state = _through(preset_of(study.method).analysing, measure(study, runner))
         with outputs.replacing(run_record(state, path)) as folder:
             _write(state, folder)
-        return Finished(state, outputs.folder, apply_changes(state, outputs.folder, now=write_back))
+        watch.before_writing_projects()
+        in_qupath = apply_changes(state, outputs.folder, now=write_back)
+        return Finished(state, outputs.folder, in_qupath, watch.inputs())
 
 
 @contextmanager

@@ -88,7 +88,7 @@ def _folder(study: Path) -> Path:
 
 def _contents(folder: Path) -> list[Path]:
     """Only what we write, since the folder may be a link to a shared disk."""
-    ours = (_ENTRY, _DRAFT, re.compile(rf"{_DIGESTS}|.*\.used|slurm-\d*\.log"))
+    ours = (_ENTRY, _DRAFT, re.compile(rf"{_DIGESTS}|.*\.(used|finished)|slurm-\d*\.log"))
     return [path for path in folder.glob("*") if any(pattern.fullmatch(path.name) for pattern in ours)]
 
 
