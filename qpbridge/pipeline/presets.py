@@ -12,6 +12,7 @@ from qpbridge.pipeline.stages.lymphocytes import check_lymphocytes, map_lymphocy
 from qpbridge.pipeline.stages.model import check_cohort, fit_model
 from qpbridge.pipeline.stages.networks import check_networks
 from qpbridge.pipeline.stages.patches import check_patches, cut_patches, train_scales
+from qpbridge.pipeline.stages.portraits import draw_portraits
 from qpbridge.pipeline.stages.probability_maps import measure_maps, show_maps
 from qpbridge.pipeline.stages.quality import judge_quality, measure_quality
 from qpbridge.pipeline.stages.regions import find_regions
@@ -44,7 +45,7 @@ class Preset:
 _COHORT = check_cohort, check_statistics
 _SLIDES = take_whole_slides, check_classes, find_regions, note_several_slides
 _TISSUE = narrow_windows, keep_to_annotations, outline_slides
-_RESULTS = fit_model, describe_patients, analyse_survival
+_RESULTS = fit_model, describe_patients, analyse_survival, draw_portraits
 
 PRESETS = {
     "mi2021": Preset(

@@ -1,26 +1,32 @@
 """The parts of the report that only a whole study has."""
 
 from collections import Counter
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
+from qpbridge.errors import listing
 from qpbridge.modelling.dataset import family_of
-from qpbridge.pipeline.accounting import flows, section_table
+from qpbridge.pipeline.accounting import flows, region_table, section_table
 from qpbridge.pipeline.cache import Stored
 from qpbridge.pipeline.presets import preset_of
 from qpbridge.pipeline.sections import Alignment, Section
 from qpbridge.pipeline.state import State
-from qpbridge.report.core_maps import SCALE, outcome_maps, variation_maps
+from qpbridge.report.core_maps import core_maps
 from qpbridge.report.page import write_report
+from qpbridge.report.regions import region_cards, region_list
+from qpbridge.report.study_methods import describe_study
 
 _MOST_PICTURES = 12  # of one kind; the rest are in files
+_MOST_GRID_BYTES = 2e6
+_SIGNIFICANT = 0.05
 
 
 def write_study_report(state: State, path: Path) -> None:
-    sections, review = section_table(state), state.review
+    sections, regions, review = section_table(state), region_table(state), state.review
     lost = (sections["status"] != "measured") & sections["patient"].notna() | (sections["status"] == "failed")
-    grids = sorted(review.grids, key=lambda name: name not in review.doubted_grids)
     write_report(
         path,
         state.study.name,
@@ -28,14 +34,17 @@ def write_study_report(state: State, path: Path) -> None:
         survival=state.survival,
         state=state,
         simulated=state.study.simulated,
-        notes=state.notes,
+        notes=[*_losses(state, regions), *state.notes],
+        describer=partial(describe_study, state),
         flows=flows(state),
-        outcome_maps=outcome_maps(state),
-        variation_maps=variation_maps(state),
-        scale=SCALE,
+        maps=core_maps(state, regions),
+        listed=region_list(state, regions),
+        region_count=len(regions),
+        cards=region_cards(state, sections),
+        extremes=review.extremes if any(review.portraits.values()) else (),
         workflow=preset_of(state.study.method).workflow,
         slides=_most_doubtful_slides(state),
-        grids={name: review.grids[name] for name in grids[:_MOST_PICTURES]},
+        grids=_most_doubtful_grids(state),
         stains=_by_stain(sections),
         pairs=_pairs(state),
         overlays=_worst_pairs(state),
@@ -43,6 +52,35 @@ def write_study_report(state: State, path: Path) -> None:
         pictured=[s for s in state.sections if s.problem and s.problem.picture][:_MOST_PICTURES],
         feature_counts=Counter(map(family_of, state.features)),
     )
+
+
+def _losses(state: State, regions: pd.DataFrame) -> Iterator[str]:
+    if failed := [section for section in state.sections if section.problem and section.problem.failed]:
+        lost = sorted(
+            set(regions.loc[regions["failed"], "patient"].dropna())
+            - set(regions.loc[regions["measured"], "patient"])
+        )
+        yield (
+            f"Sections that failed ({len(failed)}): {listing(dict.fromkeys(s.region for s in failed))}. "
+            + (
+                f"Patients lost as a result ({len(lost)}): {listing(lost, 50)}."
+                if lost
+                else "No patient was lost."
+            )
+        )
+    if "p" in state.inclusion and len(differing := state.inclusion[state.inclusion["p"] <= _SIGNIFICANT]):
+        yield (
+            "Patients with usable tissue differ from those without in "
+            f"{listing(differing['variable'].unique())}, so the result may not hold for the whole cohort."
+        )
+
+
+def _most_doubtful_grids(state: State) -> dict[str, Stored]:
+    review, shown, size = state.review, {}, 0
+    for name in sorted(review.grids, key=lambda name: name not in review.doubted_grids)[:_MOST_PICTURES]:
+        if (size := size + review.grids[name].path.stat().st_size) <= _MOST_GRID_BYTES:
+            shown[name] = review.grids[name]
+    return shown
 
 
 def _most_doubtful_slides(state: State) -> dict[str, Stored]:
