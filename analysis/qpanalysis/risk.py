@@ -46,7 +46,7 @@ def histogram(scores: Floats) -> Floats:
     if not _vary(scores):
         return np.full(BINS, np.nan)
     counts = np.bincount(bin_numbers(scores) - 1, minlength=BINS)
-    return counts / counts.max()
+    return np.asarray(counts / counts.max())
 
 
 def bin_numbers(scores: Floats) -> Integers:

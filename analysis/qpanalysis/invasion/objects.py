@@ -51,7 +51,8 @@ def zernike_columns(labels: Integers) -> Columns:
 
 def intensity_columns(labels: Integers, layers: dict[str, Floats]) -> Columns:
     places = np.flatnonzero(labels)
-    owner, columns = labels.take(places).astype(np.intp) - 1, {}
+    owner = labels.take(places).astype(np.intp) - 1
+    columns: Columns = {}
     area = np.bincount(owner)
     for name, layer in layers.items():
         values = layer.take(places).astype(float)

@@ -45,13 +45,13 @@ def each_cluster(labels: Integers) -> list[Cluster]:
     clusters = []
     for number in range(1, labels.max() + 1):
         box = box_of(own := labels == number)
-        clusters.append(Cluster(box, own[box].copy(), np.count_nonzero(own)))
+        clusters.append(Cluster(box, own[box].copy(), int(np.count_nonzero(own))))
     return clusters
 
 
 def box_of(mask: Flags) -> tuple[slice, slice]:
     """The smallest that holds the mask, or everything if it is empty."""
-    rows, columns = (mask.any(axis=axis) for axis in (1, 0))
+    rows, columns = (np.asarray(mask.any(axis=axis)) for axis in (1, 0))
     down, across = (slice(int(own.argmax()), len(own) - int(own[::-1].argmax())) for own in (rows, columns))
     return down, across
 

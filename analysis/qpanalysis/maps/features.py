@@ -64,7 +64,7 @@ def map_features(scales: Floats, lymphocytes: Floats, settings: MapSettings | No
         raise AnalysisError(
             "a map has values outside 0 to 1; give probabilities, and NaN where there is none"
         )
-    box = box_of(~np.isnan(scales).all(axis=0))
+    box = box_of(np.isfinite(scales).sum(axis=0) > 0)
     layers = combine(scales[:, *box].copy())
     lymphocytes = np.where(layers["mean"] > 0, lymphocytes[box], np.nan)
     known = {name: layer[~np.isnan(layer)] for name, layer in layers.items()}
@@ -94,7 +94,7 @@ def _blocks(
 
     met: dict[tuple[int, bytes], _Clustering] = {}
     lymphocytes = np.nan_to_num(lymphocytes)
-    area, infiltrated = np.count_nonzero(layers["mean"] > 0), _above(lymphocytes, 0.5)
+    area, infiltrated = _count(layers["mean"] > 0), _above(lymphocytes, 0.5)
     to_lymphocytes = ndimage.distance_transform_edt(~infiltrated) if infiltrated.any() else None
     for name, layer in layers.items():
         both = {name, "lymphocytes"}
@@ -121,11 +121,11 @@ def _above(layer: Floats, threshold: float) -> Flags:
 
 def _fifteen(found: _Clustering, layer: Floats) -> _Statistics:
     shape = {name: value for name, value in found.shape.items() if name != "largest_gap"}
-    return _counts(found.pixels, np.count_nonzero(layer > 0)) | shape | _values(found.clusters, layer)
+    return _counts(found.pixels, _count(layer > 0)) | shape | _values(found.clusters, layer)
 
 
 def _counts(pixels: Flags, area: int) -> _Statistics:
-    count = np.count_nonzero(pixels)
+    count = _count(pixels)
     return {"pixels": count, "share": _ratio(count, area) if count else 0}
 
 
@@ -139,7 +139,9 @@ def _shape(labels: Integers, clusters: list[Cluster]) -> _Statistics:
         own = [one.of(distances) for one in clusters]
         gaps, separations = [part.min() for part in own], [part.mean() for part in own]
     largest = int(np.argmax(sizes))
-    means = (np.mean(values) for values in (gaps, separations, [spread.diameter for spread in spreads]))
+    means = (
+        float(np.mean(values)) for values in (gaps, separations, [spread.diameter for spread in spreads])
+    )
     index = _c_index(Spread(*np.sum(spreads, axis=0)))
     return dict(
         zip(_SHAPE, (sizes[largest], sizes[largest] / sum(sizes), gaps[largest], *means, index), strict=True)
@@ -172,7 +174,7 @@ def _against(found: _Clustering, infiltrated: Flags, distances: Floats | None, a
         infiltrated & ~clustered,
         clustered & ~infiltrated,
     )
-    shares = dict(zip(_OVERLAP, (_ratio(np.count_nonzero(part), area) for part in parts), strict=True))
+    shares = dict(zip(_OVERLAP, (_ratio(_count(part), area) for part in parts), strict=True))
     if distances is None or not clustered.any():
         return shares | dict.fromkeys(_DISTANCES, np.nan)
     gaps, means = np.transpose(
@@ -182,7 +184,7 @@ def _against(found: _Clustering, infiltrated: Flags, distances: Floats | None, a
 
 
 def _unclustered(mask: Flags) -> _Statistics:
-    count = np.count_nonzero(mask)
+    count = _count(mask)
     spread = spread_of(mask[box_of(mask)]) if count > 1 else Spread(*[np.nan] * 4)
     return {
         "pair_distance": _ratio(spread.every, count * (count - 1)),
@@ -193,6 +195,10 @@ def _unclustered(mask: Flags) -> _Statistics:
 
 def _c_index(spread: Spread) -> float:
     return _ratio(spread.every - spread.nearest, spread.farthest - spread.nearest)
+
+
+def _count(mask: Flags) -> int:
+    return int(np.count_nonzero(mask))
 
 
 def _ratio(part: float, whole: float) -> float:

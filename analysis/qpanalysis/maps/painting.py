@@ -25,7 +25,8 @@ def combine(scales: Floats) -> dict[str, Floats]:
 
     def average(layers: Floats | Flags, weights: tuple[float, ...]) -> Floats:
         counted = np.tensordot(weights, known, 1)
-        return np.tensordot(weights, np.where(known, layers, 0), 1) / np.where(counted > 0, counted, np.nan)
+        total = np.tensordot(weights, np.where(known, layers, 0), 1)
+        return np.asarray(total / np.where(counted > 0, counted, np.nan))
 
     return {
         "mean": average(scales, _WEIGHTS["mean"]),
@@ -39,7 +40,7 @@ def combine(scales: Floats) -> dict[str, Floats]:
 
 def lymphocyte_map(points: Floats, inside: Flags, least: int = 2) -> Floats:
     """From x and y in map pixels. It passes 0.5 at `least` cells in a pixel, and 0.75 near thrice that."""
-    counts, _, _ = np.histogram2d(*points.T[::-1], [np.arange(extent + 1) for extent in inside.shape])
+    counts, _ = np.histogramdd(points[:, ::-1], inside.shape, [(0, extent) for extent in inside.shape])
     return np.where(inside, counts / (counts + least - 0.5), np.nan)
 
 

@@ -67,7 +67,7 @@ def boost(
     weights = np.where(positive, 1 / positive.sum(), cost / (~positive).sum())
     slots, size = min(_MOST_NODES, _MOST_NUMBERS // (rows + width) + 1), 2 * min(splits, rows) + 1
     keys, winners = np.zeros((2, slots), np.int64)
-    row_keys = generator.integers(1, 2**63, rows)
+    row_keys = np.asarray(generator.integers(1, 2**63, rows))
     memory = _Memory(row_keys, keys, np.zeros((slots, rows)), np.zeros((slots, width)), winners)
     # Until it is split, each node is a leaf, and so its own child.
     nodes = np.arange(trees * size)
