@@ -10,11 +10,13 @@ from qpbridge.modelling.survival import write_survival
 from qpbridge.outputs import Outputs
 from qpbridge.pipeline.accounting import join_notes
 from qpbridge.pipeline.cluster import connected, require_cluster
+from qpbridge.pipeline.edit_history import EditHistory, history_file
 from qpbridge.pipeline.engines import engine_of
 from qpbridge.pipeline.files import write_measurements
 from qpbridge.pipeline.presets import check_sections, preset_of
 from qpbridge.pipeline.recipe import store_recipe
 from qpbridge.pipeline.record import run_record
+from qpbridge.pipeline.review_queue import rank_regions
 from qpbridge.pipeline.runner import Runner, scratch_runner
 from qpbridge.pipeline.stages.features import chosen_sets
 from qpbridge.pipeline.stages.registration import named_groups
@@ -52,12 +54,17 @@ def run_study(
     study, outputs = load_study(path), Outputs(out or path.parent / "results", "run")
     with study_runner(path, study, "run", workers, scheduler) as runner:
         watch = Watch(path, study, outputs.folder)
+        earlier = EditHistory.load(path)
         state = _through(preset_of(study.method).analysing, measure(study, runner))
-        with outputs.replacing(run_record(state, path)) as folder:
+        history = earlier.after(state)
+        state = history.shown_in(rank_regions(state))
+        with outputs.replacing(run_record(state, path) | {"edits": history.counts()}) as folder:
             _write(state, folder)
+            history.save(path)  # before anyone can see the predictions
         watch.before_writing_projects()
         in_qupath = apply_changes(state, outputs.folder, now=write_back)
-        return Finished(state, outputs.folder, in_qupath, watch.inputs())
+        inputs = watch.inputs()
+        return Finished(state, outputs.folder, in_qupath, inputs and [*inputs, history_file(path).absolute()])
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import pandas as pd
 from qpbridge.errors import listing
 from qpbridge.objects.table import OUR_PREFIX, join_tables
 from qpbridge.pipeline.edits import Current, current_images, stale_regions
+from qpbridge.pipeline.review_queue import queue_measurements, write_queue
 from qpbridge.pipeline.sections import WHOLE_IMAGE, Section, by_image
 from qpbridge.pipeline.state import State
 from qpbridge.qupath.install import find_installation
@@ -33,6 +34,7 @@ def write_changes(state: State, folder: Path) -> None:
         write_csv(pd.DataFrame(stale.items(), columns=["region", "reason"]), folder / _STALE)
     for project, subfolder in _results_folders(state).items():
         write_results(folder / subfolder, _changes(state, project, current, stale))
+        write_queue(state, project, folder / subfolder)
 
 
 def apply_changes(state: State, folder: Path, *, now: bool) -> list[str]:
@@ -101,6 +103,7 @@ def _measurements(state: State, sections: list[Section]) -> pd.DataFrame:
                 else table[column]
             )
             values[f"{outcome.name} {outcome.positive}, {column.replace('_', ' ')}"] = numbers
+    values = values.assign(**queue_measurements(state, sections))
     return values.astype(float).add_prefix(OUR_PREFIX).set_axis([section.object_id for section in sections])
 
 
