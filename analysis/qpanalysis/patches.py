@@ -43,7 +43,8 @@ def cover(window: shapely.Geometry, side_px: float) -> Floats:
 
     Each row is laid by itself, which takes fewer than a grid. Outlines that are already covered get none.
     """
-    squares, covered = [np.empty((0, 4))], shapely.Polygon()
+    squares: list[Floats] = [np.empty((0, 4))]
+    covered = shapely.Polygon()
     for part in sorted(shapely.get_parts(window), key=lambda part: -part.area):
         if (bare := part - covered).area < 1:  # of a pixel
             continue
@@ -53,7 +54,7 @@ def cover(window: shapely.Geometry, side_px: float) -> Floats:
             pieces = shapely.get_parts(bare & shapely.box(left, band[1], right, band[3]))
             if len(pieces := pieces[shapely.area(pieces) > 0]):
                 strip = shapely.multipolygons(pieces)
-                start, across = _span(*strip.bounds[::2], side_px)
+                start, across = _span(strip.bounds[0], strip.bounds[2], side_px)
                 own = boxes(np.array([start, band[1]]), np.array([across, 1]), side_px)
                 squares.append(own[_overlapping(strip, own)])
         laid = shapely.buffer(shapely.box(*np.vstack(squares[rows:]).T), _ROUNDING, join_style="mitre")

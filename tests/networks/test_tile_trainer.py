@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from qpanalysis.networks import FineTuned, Head, Plexus, Search, Tiles, Training
 torch = pytest.importorskip("torch")
 pytest.importorskip("timm")
 
-from qpanalysis.networks import augmentation, sampling, search  # noqa: E402
+from qpanalysis.networks import augmentation, sampling, search, trainer  # noqa: E402
 
 SHALLOW = Plexus(depth=2)
 SHORT = Training(epochs=3, batch=16, rate=3e-3, smoothing=0.25, schedule="one_cycle", tiles_per_patient=4)
@@ -201,3 +202,10 @@ def test_anothers_weights_are_refused():
     for wrong in weights, weights[:50]:
         with pytest.raises(AnalysisError, match="damaged, or are another's"):
             networks.score_tiles(SHALLOW, wrong, simulated_pixels().arrays)
+
+
+def test_the_estimate_follows_the_steps_and_the_epochs(monkeypatch):
+    clock = iter(range(1000))
+    monkeypatch.setattr(trainer, "time", SimpleNamespace(perf_counter=lambda: next(clock)))  # a second a step
+    seconds = networks.estimate_seconds(Head(inputs=8), 3200, (8,), Training(epochs=10))
+    assert 0.8 * 100 * 10 < seconds < 100 * 10

@@ -26,7 +26,7 @@ class PlexusNet(nn.Module):
         self.angles = nn.Parameter(torch.zeros(2))
         self.stem = nn.Sequential(nn.Conv2d(3, _STEM, 5, 2, 2, bias=False), *normalised(_STEM))
         # Channels lie last in the stem, and in planes in the narrow pathways: each is much quicker so.
-        self.stem.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.stem.to(memory_format=torch.channels_last)
         self.mixes = nn.Parameter(torch.full((len(self.junctions), 2), 0.5))
         self.first, widths = self._pathway(plan.depth, lambda _: 0)
         self.scouts, self.rebuilt, self.channels = (

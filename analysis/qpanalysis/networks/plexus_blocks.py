@@ -50,7 +50,7 @@ def reading(stem: Tensor, blocks: Sequence[Any]) -> list[Start]:
 
 
 def _mixed(x: Tensor, weights: Tensor) -> Tensor:
-    return torch.bmm(weights.flatten(1).expand(len(x), -1, -1), x.flatten(2)).unflatten(2, x.shape[2:])
+    return torch.bmm(weights.flatten(1).expand(len(x), -1, -1), x.flatten(2)).view(len(x), -1, *x.shape[2:])
 
 
 def _conv(

@@ -15,18 +15,20 @@ from qpanalysis.networks.winograd import Winograd
 
 
 class Pretrained(nn.Module):
+    body: Any
+
     def __init__(self, name: str, weights: Path | None) -> None:
         super().__init__()
         self.name = name
         try:
-            self.body = timm.create_model(name, num_classes=0)
+            body: Any = timm.create_model(name, num_classes=0)
         except RuntimeError as error:
             raise AnalysisError(f"timm has no model '{name}'; try one such as resnet50.a1_in1k") from error
+        self.body, config = body, body.pretrained_cfg
         self._load(weights)
-        self.width = int(getattr(self.body, "head_hidden_size", None) or self.body.num_features)
-        config = timm.data.resolve_model_data_config(self.body)
+        self.width = int(getattr(body, "head_hidden_size", None) or body.num_features)
         self.usual_size = config["input_size"][1:]
-        self.resizes = self.body.pretrained_cfg.get("fixed_input_size", False)
+        self.resizes = config.get("fixed_input_size", False)
         self.mean, self.spread = (
             nn.Buffer(torch.tensor(config[key]).view(1, 3, 1, 1)) for key in ("mean", "std")
         )

@@ -43,7 +43,7 @@ def build(architecture: Architecture) -> nn.Sequential:
         parts = [Standardise(architecture.inputs), nn.Dropout(0.25), last]
     elif isinstance(architecture, FineTuned):
         backbone = architecture.backbone.module()
-        backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        backbone.to(memory_format=torch.channels_last)
         parts = [backbone, nn.Dropout(0.25), nn.Linear(backbone.width, 2)]
     else:
         body = PlexusNet(architecture)

@@ -30,6 +30,8 @@ _RISING_SHARE = 0.3  # of a one-cycle schedule
 _VALUES_AT_ONCE = 2**22
 _SCALING_TILES = 5000
 _VALUES_TO_TIME = 2**20  # on a CPU, beyond which a step's time is in proportion
+_SECONDS_TO_TIME = 0.2
+_SECONDS_AN_EPOCH = 0.01  # to draw tiles and judge them, however few
 _SCORING_COST = 0.3  # of a tile, beside learning from it
 
 Monitor = Callable[[pd.Series], dict[str, float]]  # of the validation patients' mean scores
@@ -94,13 +96,12 @@ def estimate_seconds(
         min(training.batch, max(2, _VALUES_TO_TIME // values)) if device().type == "cpu" else training.batch
     )
     pixels = np.random.default_rng(0).integers(256, size=(count, *shape), dtype=np.uint8)
-    times = []
-    for _ in range(3):  # the first warms up
-        start = time.perf_counter()
+    ends: list[float] = []  # the first step only warms up; the rest go on long enough to feel a busy machine
+    while len(ends) < 3 or ends[-1] - ends[0] < _SECONDS_TO_TIME:
         _step(state, architecture, np.array(list(pixels)), np.arange(count) % 2 == 0, np.ones(2), training)
-        times.append(time.perf_counter() - start)
+        ends.append(time.perf_counter())
     work = tiles * (1 - training.validation_share * (1 - _SCORING_COST))
-    return min(times) / count * work * training.epochs
+    return (float(np.diff(ends).mean()) / count * work + _SECONDS_AN_EPOCH) * training.epochs
 
 
 def _start(architecture: Architecture, training: Training) -> Progress:
