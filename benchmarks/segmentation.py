@@ -23,6 +23,8 @@ from skimage import draw, io, measure
 from qpanalysis import segmentation
 from qpanalysis.shapes import centres
 from qpanalysis.simulation import GLASS, Picture, simulate_array
+from qpbridge.detection import dab_classes
+from qpbridge.objects.classes import ihc_scores
 from qpbridge.qupath.headless import Job, Step, run_jobs
 from qpbridge.qupath.install import find_installation
 from qpbridge.slides import Slide
@@ -190,7 +192,8 @@ def ki67():
     calls = [prepare(KI67 / name, "hdab", KI67_UM) for name in graded["Image"]]
     for name in DETECTORS:
         dab = (segmentation.find_nuclei(*call, detector=name).stain_means[:, 1] for call in calls)
-        percent = [segmentation.score_ihc(densities).percent_positive for densities in dab]
+        counts = (dab_classes(pd.Series(one), segmentation.DAB_THRESHOLDS).value_counts() for one in dab)
+        percent = [ihc_scores(one.to_dict())["percent_positive"] for one in counts]
         spearman, pearson = (test(percent, graded["Pos %"])[0] for test in (stats.spearmanr, stats.pearsonr))
         yield f"Ki-67 on 7 cores, {name}", f"Spearman {spearman:.3f}, Pearson {pearson:.3f}"
         pairs = sorted(zip(graded["Pos %"], percent, strict=True))

@@ -1,11 +1,13 @@
 """The bundled network in QuPath's StarDist extension, against the built-in detector."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 from simulated_slides import simulate_tma
 
 from qpanalysis import segmentation
+from qpbridge.detection import dab_classes
 from qpbridge.objects.table import object_table
 from qpbridge.qupath.headless import Job, Step, run_jobs
 from qpbridge.slides import Slide
@@ -33,7 +35,7 @@ def test_a_simulated_core_gets_the_same_cells_and_classes(tmp_path):
     assert len(cells) == pytest.approx(len(tma.nuclei), rel=0.03)
     assert np.mean(paired >= 0) > 0.97
     theirs, same = cells[paired >= 0], paired[paired >= 0]
-    classes = segmentation.classify_by_dab(ours.stain_means[same, 1], 0.2)
+    classes = dab_classes(pd.Series(ours.stain_means[same, 1], theirs.index), [0.2])
     assert np.mean(theirs["classification"] == classes) > 0.98
     shift = shapely.distance(theirs["nucleus"].centroid.to_numpy(), shapely.centroid(ours.nucleus[same]))
     assert np.median(shift) < 0.5

@@ -10,7 +10,7 @@ from qpanalysis.errors import AnalysisError
 from qpanalysis.segmentation import (
     Network,
     bundled_network,
-    classify_by_dab,
+    dab_grades,
     default_detector,
     estimate_background,
     estimate_stains,
@@ -34,7 +34,7 @@ def test_simulated_nuclei_are_found_with_their_size_and_dab(detector, um):
     assert np.median(distance) * um < 0.3
     areas = np.bincount(cut.labels.ravel())[1:]
     assert np.median(shapely.area(nuclei.nucleus) / areas[nearest]) == pytest.approx(1, abs=0.12)
-    positive = classify_by_dab(nuclei.stain_means[:, 1], 0.2) == "Positive"
+    positive = dab_grades(nuclei.stain_means[:, 1], [0.2]) == 1
     assert np.mean(positive == cut.positive[nearest]) > 0.98
     assert shapely.is_valid([nuclei.nucleus, nuclei.cell]).all()
     assert shapely.covers(shapely.buffer(nuclei.cell, 1e-6), nuclei.nucleus).all()

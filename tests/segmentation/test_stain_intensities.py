@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 from pictures import HDAB
@@ -11,9 +12,10 @@ from qpanalysis.segmentation import (
     dab_grades,
     grow_cells,
     measure_stains,
-    score_ihc,
 )
 from qpanalysis.simulation import Picture
+from qpbridge.detection import dab_classes
+from qpbridge.objects.classes import ihc_scores
 
 PIXELS = np.random.default_rng(0).integers(20, 240, (90, 1200, 3), np.uint8)
 
@@ -60,13 +62,16 @@ def test_grown_cells_meet_halfway():
     assert (first.bounds, second.bounds, none) == ((-3, -3, 5, 7), (5, -3, 13, 7), None)
 
 
+def scores(dab, thresholds=(0.2, 0.4, 0.6)):
+    return ihc_scores(dab_classes(pd.Series(dab), thresholds).value_counts().to_dict())
+
+
 def test_scores_by_hand():
     dab = np.array([0.0, 0.19, 0.2, 0.45, 0.9, np.nan])
     np.testing.assert_array_equal(dab_grades(dab), [0, 0, 1, 2, 3, np.nan])
-    score = score_ihc(dab)
-    assert (score.measured, score.positive, score.percent_positive, score.h_score) == (5, 3, 60, 120)
-    assert np.isnan(score_ihc(dab, [0.2]).h_score)
-    assert np.isnan(score_ihc(dab[5:]).percent_positive)
+    assert scores(dab) == {"positive_cells": 3, "percent_positive": 60, "h_score": 120}
+    assert scores(dab, [0.2]) == {"positive_cells": 3, "percent_positive": 60}
+    assert scores(dab[5:]) == {}
     assert [rows.tolist() for rows in borderline_cells(dab[::-1], 0.4, 2)] == [[4, 3], [2, 1]]
     with pytest.raises(AnalysisError, match="rising order"):
-        score_ihc(dab, [0.4, 0.2])
+        dab_grades(dab, [0.4, 0.2])

@@ -2,7 +2,6 @@
 
 from qpanalysis.segmentation.agreement import Agreement, MarkedField, check_segmentation, match_marks
 from qpanalysis.segmentation.cell_types import (
-    classify_by_dab,
     classify_by_shape,
     classify_he,
     he_classifier,
@@ -16,7 +15,7 @@ from qpanalysis.segmentation.classifier import (
 )
 from qpanalysis.segmentation.cores import CoreGrid, find_cores
 from qpanalysis.segmentation.descriptors import cell_features
-from qpanalysis.segmentation.ihc import DAB_THRESHOLDS, IhcScore, borderline_cells, dab_grades, score_ihc
+from qpanalysis.segmentation.ihc import DAB_THRESHOLDS, borderline_cells, dab_grades
 from qpanalysis.segmentation.intensities import (
     Compartment,
     dab_column,
@@ -45,7 +44,6 @@ __all__ = [
     "CoreGrid",
     "Detector",
     "HeldOutAccuracy",
-    "IhcScore",
     "MarkedField",
     "Network",
     "Nuclei",
@@ -55,7 +53,6 @@ __all__ = [
     "bundled_network",
     "cell_features",
     "check_segmentation",
-    "classify_by_dab",
     "classify_by_shape",
     "classify_he",
     "dab_column",
@@ -74,7 +71,6 @@ __all__ = [
     "label_cells",
     "match_marks",
     "measure_stains",
-    "score_ihc",
     "stain_problems",
     "train_cell_classifier",
 ]

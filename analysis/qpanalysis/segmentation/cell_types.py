@@ -9,7 +9,7 @@ import pandas as pd
 import shapely
 from numpy.typing import ArrayLike, NDArray
 
-from qpanalysis.arrays import Floats, Shapes
+from qpanalysis.arrays import Shapes
 from qpanalysis.features.morphology import describe_shapes
 from qpanalysis.segmentation.agreement import match_marks
 from qpanalysis.segmentation.classifier import CellClassifier
@@ -48,10 +48,3 @@ def classify_by_shape(nuclei_um: Shapes) -> NDArray[np.str_]:
     shape = describe_shapes(nuclei_um)
     rules = [shape["elongation"] >= _SPINDLE_ELONGATION, shape["area_um2"] <= _LARGEST_LYMPHOCYTE_UM2]
     return np.select(rules, ["Stroma", "Immune"], "Tumor")
-
-
-def classify_by_dab(dab_density: Floats, threshold: float) -> NDArray[np.object_]:
-    """`Positive` at or above the threshold and `Negative` below it. An unmeasured cell has no class."""
-    classes = np.where(dab_density >= threshold, "Positive", "Negative").astype(object)
-    classes[np.isnan(dab_density)] = None
-    return classes

@@ -1,7 +1,6 @@
-"""From each cell's DAB to positive cells, per cent positive and H-score."""
+"""Each cell's grade by its DAB, and the cells that lie nearest a threshold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,29 +10,11 @@ from qpanalysis.errors import AnalysisError
 DAB_THRESHOLDS = (0.2, 0.4, 0.6)  # optical density for 1+, 2+ and 3+; QuPath's defaults
 
 
-@dataclass(frozen=True)
-class IhcScore:
-    measured: int  # cells; one that was not measured is neither positive nor negative
-    positive: int
-    percent_positive: float
-    h_score: float  # 0 to 300; NaN without three thresholds
-
-
 def dab_grades(dab_density: Floats, thresholds: Sequence[float] = DAB_THRESHOLDS) -> Floats:
     """How many of the thresholds each cell reaches: 0 is negative, 3 is 3+. NaN stays NaN."""
     if not (1 <= len(thresholds) <= 3 and np.isfinite(thresholds).all() and (np.diff(thresholds) > 0).all()):
         raise AnalysisError(f"give one to three DAB thresholds in rising order, not {list(thresholds)}")
     return np.where(np.isnan(dab_density), np.nan, np.digitize(dab_density, thresholds))
-
-
-def score_ihc(dab_density: Floats, thresholds: Sequence[float] = DAB_THRESHOLDS) -> IhcScore:
-    grades = dab_grades(dab_density, thresholds)
-    grades = grades[~np.isnan(grades)]
-    if len(grades) == 0:
-        return IhcScore(0, 0, np.nan, np.nan)
-    positive = int(np.sum(grades > 0))
-    h_score = float(100 * grades.mean()) if len(thresholds) == 3 else np.nan
-    return IhcScore(len(grades), positive, 100 * positive / len(grades), h_score)
 
 
 def borderline_cells(dab_density: Floats, threshold: float, count: int = 8) -> tuple[Integers, Integers]:
