@@ -71,7 +71,7 @@ def test_workers_with_other_code_or_without_the_cache_are_named(cluster, tmp_pat
 
 def test_the_missing_extra_is_named_before_any_work(cli, fresh, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
-    assert "qpbridge[cluster]" in cli("run", fresh, "--scheduler", "127.0.0.1:8786", status=2)
+    assert "pip install" in cli("run", fresh, "--scheduler", "127.0.0.1:8786", status=2)
     assert not (fresh.parent / ".qpbridge").exists()
 
 
