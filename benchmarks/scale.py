@@ -76,7 +76,7 @@ def simulate(folder, shape, diameter_um, permutations):
 def timed(label, study, workers):
     """Wall seconds. Memory is the largest resident size seen, in ten looks a second."""
     command = [sys.executable, "-m", "qpbridge", "run", study, "--workers", str(workers), "--no-write-back"]
-    peaks, start = {}, time.perf_counter()
+    peaks, used, start = {}, {}, time.perf_counter()
     with (study.parent / f"{label}.log").open("w") as log:
         run = psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT)
         family, looks = [run], 0
@@ -85,10 +85,12 @@ def timed(label, study, workers):
                 family = family if (looks := looks + 1) % 10 else [run, *run.children()]
                 for process in family:
                     peaks[process.pid] = max(peaks.get(process.pid, 0), process.memory_info().rss / 1e9)
+                    used[process.pid] = sum(process.cpu_times()[:2])
             time.sleep(0.1)
     seconds, parent = time.perf_counter() - start, peaks.pop(run.pid)
     assert run.returncode == 0, Path(log.name).read_text()
     worker = max(peaks.values(), default=0)
+    print(f"{label}: {sum(used.values()):.0f} s of CPU")
     print(f"{label}: {seconds:.1f} s, {parent:.2f} GB in the parent, {worker:.2f} GB a worker", flush=True)
     return seconds
 
@@ -97,7 +99,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=SHAPES, default=[*SHAPES])
     parser.add_argument("--folder", type=Path, help="keep the studies and their logs here")
-    parser.add_argument("--diameter", type=float, default=250, help="of a core, in µm")
+    parser.add_argument("--diameter", type=float, default=160, help="of a core, in µm")
     parser.add_argument("--permutations", type=int, default=19)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
