@@ -124,7 +124,12 @@ def score_risk(state: State) -> State:
         for assigned, own in zip(nested.by_fold, nested.of_folds, strict=True)
     ]
     final = reference(nested.final, bins)
-    state = replace(with_features(state, features(nested.overall, bins)), by_fold=tuple(by_fold))
+    overall = features(nested.overall, bins)
+    for own, found in zip(
+        nested.of_folds, by_fold, strict=True
+    ):  # with bins that these patients did not choose
+        overall.loc[nested.overall == own] = found
+    state = replace(with_features(state, overall), by_fold=tuple(by_fold))
     new = cases[~regions.index.isin(nested.development) & regions["reason"].isna()]
     for cohort, own in new.groupby(regions["cohort"]):
         centres = scored[nested.final].centres.loc[own.unique()].to_numpy()
