@@ -107,10 +107,10 @@ def draw_survival(axes: Axes, survival: Survival) -> None:
     """Kaplan-Meier curves with their bands, and the numbers at risk beneath. Also for `plot_survival`."""
     unit = survival.summary["unit"]
     colours: list[Any] = []
-    for name, curve in survival.curves.items():
+    for (name, curve), dashes in zip(survival.curves.items(), itertools.cycle(DASHES)):
         time, level = np.r_[0, curve["time"]], np.r_[1, curve["survival"]]
         # A label that starts with an underscore would be left out of the legend.
-        [line] = axes.step(time, level, where="post", label=f" {name}")
+        [line] = axes.step(time, level, where="post", linestyle=dashes, label=f" {name}")
         colours.append(line.get_color())
         band = curve["time"], curve["low"], curve["high"]
         axes.fill_between(*band, step="post", color=colours[-1], alpha=0.12, linewidth=0)

@@ -19,17 +19,17 @@ from qpbridge.pipeline.state import Extremes, Portrait, State
 from qpbridge.slides import SlideFile
 
 _MOST_REGIONS, _MOST_BYTES = 600, 14e6  # the page holds a third more, as text
-_FEW_REGIONS, _LARGE_PX, _SMALL_PX = 150, 448, 256
+_SIDES_PX = {0: 448, 100: 256, 300: 200}  # from so many regions, so that dense tissue fits
 _CLOSE_UP_UM = 0.5  # a pixel
 _MOST_FEATURES, _REGIONS_AN_END = 5, 3
 # Distinct for colour-blind readers. The last is for cells with no class, and for any further classes.
-_COLOURS = "#0072b2", "#e69f00", "#009e73", "#000000", "#56b4e9", "#d55e00", "#f0e442", "#999999"
+_COLOURS = "#56b4e9", "#e69f00", "#009e73", "#000000", "#0072b2", "#d55e00", "#f0e442", "#999999"
 
 
 def draw_portraits(state: State) -> State:
     regions = {name: _leading(own) for name, own in by_region(state.sections, state.reference_stain).items()}
     extremes, colours = _extremes(state), _class_colours(state)
-    side_px = _LARGE_PX if len(regions) <= _FEW_REGIONS else _SMALL_PX
+    side_px = min(side for count, side in _SIDES_PX.items() if len(regions) >= count)
     shown = {name: regions[name] for name in _by_interest(state, regions, extremes)[:_MOST_REGIONS]}
     tasks = {
         name: partial(
@@ -153,11 +153,11 @@ def _cell_layers(
     step = downsample_to_fit(bounds, side_px)
     size = np.ceil(np.ptp(np.reshape(bounds, (2, 2)), axis=0) / step).astype(int)
     dots = Image.new("RGBA", (size[0], size[1]))
-    radius, pen = (1 if side_px == _SMALL_PX else 2), ImageDraw.Draw(dots)
+    radius, pen = min(side_px / len(points) ** 0.5 / 6, 3), ImageDraw.Draw(dots)
     # Beyond this many, dots would only cover each other.
     every = -(-len(points) // (side_px**2 // 4))
     for (x, y), ink in zip(((points - bounds[:2]) / step)[::every].tolist(), inks[::every], strict=True):
-        pen.rectangle((x - radius / 2, y - radius / 2, x + radius / 2, y + radius / 2), ink)
+        pen.rectangle((x - radius, y - radius, x + radius, y + radius), ink)
     yield "dots", dots
 
     near = shapely.intersects_xy(shapely.box(*field), points)
@@ -167,7 +167,7 @@ def _cell_layers(
     pen = ImageDraw.Draw(outlines)
     for shape, ink in zip(placed, inks[near], strict=True):
         for ring in shapely.get_rings(shapely.get_parts(shape if shape.area else shape.buffer(4))):
-            pen.line(list(ring.coords), ink, radius)
+            pen.line(list(ring.coords), ink, round(side_px / 256))
     yield "outlines", outlines
 
 
