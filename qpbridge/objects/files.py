@@ -41,11 +41,12 @@ def read_object_file(path: Path, pixel_size_um: float | None = None) -> gpd.GeoD
     raise InputError(f"{path} is not a known file of objects. Give one of {', '.join(sorted(READABLE))}.")
 
 
-def write_objects(objects: gpd.GeoDataFrame, path: Path) -> list[Path]:
+def write_objects(objects: gpd.GeoDataFrame, path: str | Path) -> list[Path]:
     """Write each file whole or not at all, and return those written.
 
     GeoJSON has no notion of images, so several images go to a file each, `<stem>.<image>.geojson`.
     """
+    path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in WRITABLE:
         raise InputError(f"{path} cannot hold objects. End its name in one of {', '.join(WRITABLE)}.")
@@ -93,7 +94,8 @@ def _write_geojson_files(objects: gpd.GeoDataFrame, path: Path) -> list[Path]:
 
 def _described(objects: gpd.GeoDataFrame) -> pd.DataFrame:
     """The columns that are neither shapes nor measurements, with each core's case ID on all that it holds."""
-    table = pd.DataFrame(objects[[name for name, kind in COLUMNS.items() if kind != "geometry"]])
+    kinds = {name: kind for name, kind in COLUMNS.items() if kind != "geometry"}
+    table = pd.DataFrame(objects[[*kinds]]).astype(kinds)
     key = ["project", "image", "core"]
     cores = table[table["object_type"] == "tmaCore"].dropna(subset="core").drop_duplicates(key, keep=False)
     cases = table[key].merge(cores[[*key, "case_id"]], "left")["case_id"].set_axis(table.index)
@@ -114,7 +116,15 @@ def _write_h5ad(objects: gpd.GeoDataFrame, path: Path) -> None:
     except ImportError as error:
         raise InputError("Writing .h5ad needs anndata. Run: pip install anndata") from error
     objects = objects.reset_index(drop=True)
-    described = _described(objects)
+    added = pd.DataFrame(objects[measurement_names(objects)])
+    values = added.select_dtypes(["number", "bool"])
+    described = _described(objects).join(added.drop(columns=values.columns).astype("str"))
+    # squidpy stops at a cell that has no class, and would join two projects' images of one name.
+    described["classification"] = described["classification"].fillna("Unclassified")
+    shared = described.groupby("image")["project"].transform("nunique") > 1
+    described["library_id"] = described["image"].mask(
+        shared, described["project"] + ": " + described["image"]
+    )
     texts = described.select_dtypes("str").columns
     # Plain Python strings are what every version of anndata can store.
     for name in texts:
@@ -122,7 +132,6 @@ def _write_h5ad(objects: gpd.GeoDataFrame, path: Path) -> None:
         described[name] = pd.Categorical.from_codes(codes, distinct.astype(object))
     ids = objects["object_id"]
     labels = ids if ids.is_unique and ids.notna().all() else objects.index.astype("str")
-    values = objects[measurement_names(objects)].select_dtypes("number")
     anndata.AnnData(
         X=values.to_numpy(float, na_value=np.nan),
         obs=described.set_axis(pd.Index(labels.to_numpy(object), object)),

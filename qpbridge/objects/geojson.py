@@ -2,6 +2,7 @@
 
 import json
 from array import array
+from enum import IntEnum
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import shapely
 
 from qpbridge.atomic import replacing
 from qpbridge.errors import InputError, listing
+from qpbridge.objects.detectors import plain_properties, with_cells, with_nuclei
 from qpbridge.objects.geojson_text import feature_lines
 from qpbridge.objects.hierarchy import completed, place_by_position, with_grid
 from qpbridge.objects.rois import RoiKind, Rois
@@ -41,7 +43,7 @@ def read_geojson(path: Path) -> gpd.GeoDataFrame:
         # Each feature is reduced to a row as soon as it is parsed, which bounds the memory.
         features.add_rest(json.loads(text, object_hook=features.reduce))
         del text
-        objects = features.table(source, Path(path.name.removesuffix(".gz")).stem)
+        objects = features.table(source, path.name)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path} is not valid JSON ({error}). It may be cut short: export it again."
@@ -77,15 +79,24 @@ class _Row(int):
     """Stands in the parsed JSON for a feature that has been read."""
 
 
+class _Origin(IntEnum):
+    QUPATH = 0
+    OTHER = 1
+    EITHER = 2  # CellViT writes each class's cells as QuPath does one annotation of many parts
+
+
 class _Features:
     def __init__(self) -> None:
         self.rows: list[tuple[Any, ...]] = []
         self._parents, self._planes = array("q"), array("q")
         self._outlines, self._nuclei = _Shapes(), _Shapes()
+        self._origins, self._is_list = array("b"), False
         # Rows and values, for each set of measurement names.
         self._measured: dict[tuple[str, ...], tuple[array[int], array[float]]] = {}
 
     def reduce(self, item: dict[str, Any]) -> Any:
+        if "contour" in item and "centroid" in item and "type_prob" in item:
+            item = _from_hover_net(item)
         is_feature = item.get("type") == "Feature" and ("geometry" in item or "properties" in item)
         if not is_feature and not isinstance(item.get("geometry"), dict):
             return item
@@ -99,6 +110,12 @@ class _Features:
             return _Row(-1)
         if not geometry:
             raise ValueError("a feature has no geometry")
+        self._origins.append(origin := _origin(item, kind))
+        if origin == _Origin.OTHER:
+            given = {key: value for key, value in properties.items() if value is not None}
+            properties = plain_properties(given) | given
+            if properties.get("Type") == "Polygon" and geometry["type"] == "LineString":  # HoVer-NeXt
+                geometry = {"type": "Polygon", "coordinates": [geometry["coordinates"]]}
         row = _Row(len(self.rows))
         for child in children if isinstance(children, list) else ():
             if isinstance(child, _Row) and child >= 0:
@@ -114,6 +131,9 @@ class _Features:
 
     def add_rest(self, content: Any) -> None:
         """Check what is left around the features. A bare geometry is an annotation."""
+        self._is_list = isinstance(content, list)
+        if isinstance(content, dict) and isinstance(content.get("nuc"), dict):
+            content = list(content["nuc"].values())
         items = content.get("features", [content]) if isinstance(content, dict) else content
         for item in items if isinstance(items, list) else [items]:
             if isinstance(item, _Row):
@@ -122,18 +142,26 @@ class _Features:
                 raise ValueError("it holds something other than features")
             self.reduce({"geometry": item})
 
-    def table(self, source: str, image: str) -> gpd.GeoDataFrame:
+    def table(self, source: str, file_name: str) -> gpd.GeoDataFrame:
         columns: dict[str, Any] = dict(zip(_FIELDS, map(list, zip(*self.rows, strict=True)), strict=False))
         ids = pd.Series(columns.get("object_id"), dtype="str")
         ids = stable_ids(ids.mask(ids.duplicated()), source)
         columns |= {
-            "image": image,
+            "image": Path(file_name.removesuffix(".gz")).stem,
             "object_id": ids,
             "parent_id": ids.array.take(np.array(self._parents), allow_fill=True),
             "outline": self._outlines.shapes(),
             "nucleus": self._nuclei.shapes(),
         }
-        return completed(object_table(columns, self._measurements()), np.reshape(self._planes, (-1, 2)))
+        objects, origins = object_table(columns, self._measurements()), np.array(self._origins)
+        planes = np.reshape(self._planes, (-1, 2))
+        if self._is_list and (origins == _Origin.EITHER).all():
+            origins[:] = _Origin.OTHER
+        if not (foreign := origins == _Origin.OTHER).any():
+            return completed(objects, planes)
+        doubtful = foreign & (objects["object_type"] == "annotation").to_numpy()
+        objects, places = with_cells(objects, doubtful, file_name)
+        return with_nuclei(completed(objects, planes[places]))
 
     def _measure(self, row: int, measurements: Any) -> None:
         if isinstance(measurements, list):
@@ -157,6 +185,24 @@ class _Features:
         return pd.DataFrame(table, columns=[str(name) for name in numbers], copy=False)
 
 
+def _origin(feature: dict[str, Any], kind: str | None) -> _Origin:
+    """Every version of QuPath writes an object's type, and either its ID or whether it is locked."""
+    properties = feature.get("properties") or {}
+    if kind is None or not ("id" in feature or "id" in properties or "isLocked" in properties):
+        return _Origin.OTHER
+    is_bundle = feature["geometry"]["type"] in ("MultiPolygon", "MultiPoint") and kind == "annotation"
+    is_bare = properties.keys() == {"objectType", "classification"}
+    return _Origin.EITHER if is_bundle and is_bare else _Origin.QUPATH
+
+
+def _from_hover_net(nucleus: dict[str, Any]) -> dict[str, Any]:
+    kind = nucleus.get("type")
+    return {
+        "geometry": {"type": "Polygon", "coordinates": [nucleus["contour"]]},
+        "properties": {"objectType": "detection", "classification": None if kind is None else f"Type {kind}"},
+    }
+
+
 def _fields(identifier: Any, kind: str, properties: dict[str, Any]) -> tuple[Any, ...]:
     """A value for each of `_FIELDS`."""
     # Before 0.3, the ID was the object's type.
@@ -176,6 +222,8 @@ def _fields(identifier: Any, kind: str, properties: dict[str, Any]) -> tuple[Any
 
 
 def _class_name(classification: Any) -> str | None:
+    if isinstance(classification, str) and classification.startswith('{ "'):  # as GDAL passes it on
+        classification = json.loads(classification)
     if isinstance(classification, dict):
         classification = classification.get("names", classification.get("name"))
     if classification is None:

@@ -59,7 +59,8 @@ def test_h5ad(tiny, tmp_path):
     assert list(stored.var_names) == measurement_names(tiny)
     np.testing.assert_array_equal(stored.X, tiny[measurement_names(tiny)])
     np.testing.assert_array_equal(stored.obsm["spatial"], positions(tiny))
-    assert stored.obs["classification"].astype("str").tolist() == tiny["classification"].tolist()
+    classes = tiny["classification"].fillna("Unclassified")
+    assert stored.obs["classification"].astype("str").tolist() == classes.tolist()
 
 
 def test_a_failed_write_leaves_the_old_file(tiny, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Outcome models, and their validation by patient."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from qpanalysis.models.batches import batch_effect
@@ -45,16 +46,16 @@ from qpanalysis.models.validation import (
 )
 
 if TYPE_CHECKING:
+    from qpanalysis.models.estimator import OutcomeClassifier, PatientFolds
     from qpanalysis.models.selector import MrmrSelector
 else:
 
     def __getattr__(name):
-        """The selector loads on first use, since importing scikit-learn takes a second."""
-        if name != "MrmrSelector":
+        """These load on first use, since importing scikit-learn takes a second."""
+        modules = {"MrmrSelector": "selector", "OutcomeClassifier": "estimator", "PatientFolds": "estimator"}
+        if name not in modules:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from qpanalysis.models.selector import MrmrSelector
-
-        return MrmrSelector
+        return getattr(importlib.import_module(f"{__name__}.{modules[name]}"), name)
 
 
 __all__ = [
@@ -66,6 +67,8 @@ __all__ = [
     "Model",
     "MrmrSelector",
     "Nesting",
+    "OutcomeClassifier",
+    "PatientFolds",
     "Plan",
     "Rival",
     "Scheme",
