@@ -9,8 +9,6 @@ def settings = [
 
 import com.google.gson.Gson
 import com.google.gson.JsonParseException
-import qupath.fx.dialogs.Dialogs
-import qupath.fx.dialogs.FileChoosers
 import qupath.fx.utils.FXUtils
 import qupath.lib.gui.QuPathGUI
 import qupath.lib.scripting.QP
@@ -41,7 +39,7 @@ String review(imageData, Map settings) {
     } else
         progress.seen = []
     if (window)
-        Dialogs.showInfoNotification('Review', message)
+        qupath.fx.dialogs.Dialogs.showInfoNotification('Review', message)
     progressFile.setText(new Gson().toJson(progress), 'UTF-8')
     return message
 }
@@ -51,7 +49,7 @@ File findQueue(String folder, Map progress, window) {
     def places = folder ? [folder] : [progress.folder, '../results/qupath', 'results/qupath'].findAll()
     def queue = places.collect { base.toPath().resolve(it).resolve('review.json').toFile() }.find { it.isFile() }
     if (!queue && !folder && window) {
-        progress.folder = FileChoosers.promptForDirectory("Choose the qupath folder of the study's results", base)?.path
+        progress.folder = qupath.fx.dialogs.FileChoosers.promptForDirectory("Choose the qupath folder of the study's results", base)?.path
         queue = progress.folder ? new File(progress.folder, 'review.json') : null
     }
     if (!queue?.isFile())
@@ -97,7 +95,7 @@ def entryOf(Map stop, project) {
 
 // Returns the left, top, right and bottom to show; null for the whole image. The object is absent before write-back.
 List select(hierarchy, Map stop) {
-    def regions = (hierarchy.TMAGrid?.TMACoreList ?: []) + hierarchy.annotationObjects
+    def regions = (hierarchy.getTMAGrid()?.TMACoreList ?: []) + hierarchy.annotationObjects
     def object = regions.find { it.ID.toString() == stop.object_id }
     hierarchy.selectionModel.setSelectedObject(object)
     def roi = object?.ROI

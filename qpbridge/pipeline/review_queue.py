@@ -17,7 +17,7 @@ KINDS = FAILURE, QUALITY, REGISTRATION, ERROR = (
     "failed registration",
     "confident error",
 )
-CONFIDENT = 0.75  # the least probability of the wrong class
+CONFIDENT = 0.8  # the least probability of the wrong class
 _MOST_MARRED_SHARE = 0.25  # of a slide's tissue, under pen or blur
 # The reviewer has decided these, or there is nothing to see.
 _SETTLED = {"missing core", "wholly ignored", "in the map but not on the slide"}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from qpanalysis.statistics import Survival
 from qpbridge.modelling.validation import Validation
 from qpbridge.modelling.verdict import survival_verdict, verdict
+from qpbridge.pipeline.review_queue import CONFIDENT
 
 # Words that mark a sentence of the verdict as a warning.
 WARNINGS = (
@@ -29,7 +30,7 @@ FACTS = (
     "rows are left out because",
     "are features only if named",
 )
-_FEW_PATIENTS, _LEAST_STABILITY, _CONFIDENT = 20, 0.4, 0.8
+_FEW_PATIENTS, _LEAST_STABILITY = 20, 0.4
 
 
 @dataclass(frozen=True)
@@ -66,10 +67,10 @@ def _doubts(validation: Validation) -> Iterator[str]:
             f"The folds chose different features (stability {stability:.2f}, where 1 is all alike). "
             "Do not read much into any one of them."
         )
-    sure = (rows["probability"] - 0.5).abs() >= _CONFIDENT - 0.5
+    sure = (rows["probability"] - 0.5).abs() >= CONFIDENT - 0.5
     if errors := int((sure & (rows["predicted"] != rows["outcome"])).sum()):
         yield (
-            f"The model was at least {_CONFIDENT:.0%} sure, and wrong, in {errors} of {len(rows)} rows of "
+            f"The model was at least {CONFIDENT:.0%} sure, and wrong, in {errors} of {len(rows)} rows of "
             "predictions.csv. Check their tissue and their recorded outcomes."
         )
     if not metrics["external"]:
