@@ -17,7 +17,9 @@ _FEWEST_CELLS = 20
 _USUAL_WIDTH_PX, _GREATEST_WIDTH_PX = 80, 400
 _LEAST_VARIATION = 0.05  # in area; tiles and spots have none
 _CLASS_KEYS = ("class", "class_name", "cell_type", "celltype", "phenotype", "type_name", "type")
-_NO_MEASUREMENT = re.compile(r"(.*[ _.])?(f?id|index|label|[xy])|grid(row|column)|name", re.IGNORECASE)
+_NO_MEASUREMENT = re.compile(
+    r"(.*[ _.])?(f?id|index|label|[xy])|grid(row|column)|name|color(rgb)?", re.IGNORECASE
+)
 
 
 def plain_properties(properties: dict[str, Any]) -> dict[str, Any]:

@@ -95,8 +95,6 @@ class _Features:
         self._measured: dict[tuple[str, ...], tuple[array[int], array[float]]] = {}
 
     def reduce(self, item: dict[str, Any]) -> Any:
-        if "contour" in item and "centroid" in item and "type_prob" in item:
-            item = _from_hover_net(item)
         is_feature = item.get("type") == "Feature" and ("geometry" in item or "properties" in item)
         if not is_feature and not isinstance(item.get("geometry"), dict):
             return item
@@ -122,7 +120,7 @@ class _Features:
                 self._parents[child] = row
         self._outlines.add(geometry)
         self._nuclei.add(item.get("nucleusGeometry"))
-        self._measure(row, properties.get("measurements") or {})
+        self._measure(row, _unpacked(properties.get("measurements")) or {})
         plane = geometry.get("plane", {})
         self._planes.extend((plane.get("z", 0), plane.get("t", 0)))
         self._parents.append(-1)
@@ -133,7 +131,7 @@ class _Features:
         """Check what is left around the features. A bare geometry is an annotation."""
         self._is_list = isinstance(content, list)
         if isinstance(content, dict) and isinstance(content.get("nuc"), dict):
-            content = list(content["nuc"].values())
+            content = [self.reduce(_from_hover_net(nucleus)) for nucleus in content["nuc"].values()]
         items = content.get("features", [content]) if isinstance(content, dict) else content
         for item in items if isinstance(items, list) else [items]:
             if isinstance(item, _Row):
@@ -221,9 +219,13 @@ def _fields(identifier: Any, kind: str, properties: dict[str, Any]) -> tuple[Any
     )
 
 
+def _unpacked(value: Any) -> Any:
+    """GeoPandas can pass a nested property on as text."""
+    return json.loads(value) if isinstance(value, str) and value.startswith(('{"', '{ "')) else value
+
+
 def _class_name(classification: Any) -> str | None:
-    if isinstance(classification, str) and classification.startswith('{ "'):  # as GDAL passes it on
-        classification = json.loads(classification)
+    classification = _unpacked(classification)
     if isinstance(classification, dict):
         classification = classification.get("names", classification.get("name"))
     if classification is None:

@@ -129,10 +129,13 @@ def test_columns_are_measurements_but_ids_are_not(tmp_path):
     assert "cell_id" not in cells
 
 
-def test_qupaths_classes_survive_a_round_trip_through_geopandas(tmp_path):
-    path = saved(DETECTORS["StarDist in QuPath"](), tmp_path)
+def test_qupaths_cells_survive_a_round_trip_through_geopandas(tmp_path):
+    path = saved(collection(each(identified=True, objectType="cell", measurements={"CD8": 2.5})), tmp_path)
     gpd.read_file(path).to_file(tmp_path / "again.geojson")
-    assert qpbridge.read_objects(tmp_path / "again.geojson")["classification"].tolist() == CLASSES
+    (tmp_path / "text.geojson").write_text(gpd.read_file(path).to_json(), "utf-8")
+    cells = qpbridge.read_objects(tmp_path / "again.geojson", tmp_path / "text.geojson")
+    assert cells["classification"].tolist() == 2 * CLASSES
+    assert (cells["CD8"] == 2.5).all()
 
 
 def test_instansegs_cell_and_nucleus_are_one_cell(tmp_path):
@@ -169,3 +172,9 @@ def test_features_and_a_study_count_them(cli, tmp_path):
         pd.read_csv(tmp_path / "results/features.csv")["populations.fraction.Inflammatory"].tolist()
         == [0.25] * 3
     )
+
+
+def test_find_cells_gives_the_users_own_from_several_files(tmp_path):
+    files = [saved(DETECTORS[tool](), tmp_path, tool) for tool in ("CellViT", "GeoPandas")]
+    cells = qpbridge.find_cells(*files, pixel_size_um=0.5, workers=1)
+    assert cells.groupby(["region", "classification"]).size().tolist() == [16, 48, 16, 48]
