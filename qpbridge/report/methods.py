@@ -125,7 +125,7 @@ def _model(validation: Validation, cite: Citations) -> Iterator[str]:
 
 def _pipeline(validation: Validation, cite: Citations) -> Iterator[str]:
     plan, selector = plan_of(validation.settings), validation.settings.selector
-    count = series(np.ravel(plan.feature_count), "or")
+    count = series(np.unique(np.minimum(plan.feature_count, validation.metrics["features"])), "or")
     if selector == "pca":
         yield f"They were reduced to at most {count} whitened principal components."
     elif selector in _SELECTORS:

@@ -1,0 +1,74 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import qpbridge
+from qpanalysis.models.classifiers import CLASSIFIERS
+from qpbridge.pipeline.presets import PRESETS
+from qpbridge.report import methods, opening
+from qpbridge.report.citations import WORKS
+
+
+@pytest.fixture
+def table(tmp_path):
+    rng = np.random.default_rng(0)
+    columns = {
+        "patient": [f"P{n}" for n in range(30)],
+        "group": ["a", "b"] * 15,
+        "months": rng.exponential(20, 30).round(1),
+        "status": ["Dead"] * 8 + ["Alive"] * 22,
+        **{name: rng.normal(size=30) for name in ("x", "y", "z")},
+    }
+    pd.DataFrame(columns).to_csv(tmp_path / "table.csv", index=False)
+    return tmp_path / "table.csv"
+
+
+def test_each_mark_is_still_said_somewhere():
+    files = [path for path in Path(qpbridge.__file__).parent.rglob("*.py") if path.name != "opening.py"]
+    source = "".join(path.read_text("utf-8") for path in files)
+    # A note may be put together from pieces.
+    pieces = [piece for mark in (*opening.WARNINGS, *opening.FACTS) for piece in mark.split("; ")]
+    assert [piece for piece in pieces if piece not in source] == []
+
+
+def test_an_unknown_note_is_a_warning():
+    found = opening.opening(None, None, ["Something new.", "3 rows are left out because age is blank."])
+    assert (found.checks, len(found.facts)) == (["Something new."], 1)
+
+
+def test_every_method_and_classifier_has_its_words():
+    assert set(PRESETS) <= set(WORKS)
+    assert set(CLASSIFIERS) == set(methods._CLASSIFIERS)
+
+
+def test_methods_of_a_model(cli, table, tmp_path):
+    options = "--target group --patient patient --features x,y --permutations 0 --repeats 1"
+    cli("model", table, *options.split(), "--folds", 3, "--classifier", "logistic", "--out", tmp_path / "out")
+    text = (tmp_path / "out" / "methods.txt").read_text("utf-8")
+    for said in ("2 features in 30 patients", "3-fold", "logistic regression", f"numpy {np.__version__}"):
+        assert said in text
+    for unused in ("permutations", "repeated", "Kaplan", "QuPath", "Vapnik"):
+        assert unused not in text
+
+
+def test_methods_and_warnings_of_survival(cli, table, tmp_path):
+    cli(
+        "survival",
+        table,
+        "--time",
+        "months",
+        "--event",
+        "status",
+        "--group",
+        "group",
+        "--out",
+        tmp_path / "out",
+    )
+    text = (tmp_path / "out" / "methods.txt").read_text("utf-8")
+    assert "30 patients (8 events)" in text
+    assert "Cox DR" in text
+    assert "AUC" not in text
+    page = (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert page.index("log-rank p") < page.index("What to check") < page.index("are unreliable")
