@@ -11,6 +11,14 @@ from qpbridge.cli import main
 from qpbridge.qupath.install import find_installation
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly study run in one process."""
+    for item in items:
+        shared = {"small_study", "finished"} & set(item.fixturenames)
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name if shared else item.path.stem))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("qupath") and not find_installation():
         pytest.skip("QuPath was not found; set PAQUO_QUPATH_DIR")

@@ -45,7 +45,7 @@ class Rows:
         if numeric and not blanking and name in self.plain:
             return self.plain[name]
         values = column(self.table, name).rename_axis("row")
-        values = values.mask(is_among(values, blanking))
+        values = values.mask(is_among(values, blanking)) if blanking else values
         return numbers(known(values)) if numeric else values
 
     def converted(self, name: str, convert: Callable[[pd.Series], pd.Series]) -> pd.Series:
