@@ -38,6 +38,8 @@ def summary(state: State) -> list[str]:
         if message not in listed:
             lines.append(f"FAILED {title.lower()}, for {listing(names, 4)}: {message}")
     lines += [*state.notes, *(verdict(state.validation) if state.validation else ())]
+    if (queue := state.review.tables.get("review")) is not None and len(queue):
+        lines.append(f"Regions that most need a look: {queue['region'].nunique()}; see review.csv.")
     lines += survival_verdict(state.survival) if state.survival else ()
     return [
         *lines,
