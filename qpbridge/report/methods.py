@@ -19,7 +19,7 @@ from qpbridge.report.citations import Citations
 Describer = Callable[[Citations], Iterable[str]]
 
 # Each in words, and the work to cite.
-_SELECTORS = {
+_SELECTORS: dict[str, tuple[str, str | None]] = {
     "mrmr": ("minimum redundancy and maximum relevance (mRMR; F statistic over mean correlation)", "mrmr"),
     "mrmr-selection": ("minimum redundancy and maximum relevance (the package mrmr-selection)", "mrmr"),
     "mrmre": ("minimum redundancy and maximum relevance, with the rule of mRMRe", "mrmre"),
@@ -27,7 +27,7 @@ _SELECTORS = {
     "boosting": ("the votes of AdaBoost models in inner folds", "adaboost"),
     "shuffled": ("chance, as a control", None),
 }
-_CLASSIFIERS = {
+_CLASSIFIERS: dict[str, tuple[str, str | None]] = {
     "forest": ("a random forest", "forest"),
     "logistic": ("penalised logistic regression", None),
     "adaboost": ("AdaBoost", "adaboost"),
@@ -87,7 +87,8 @@ def _in_brackets(settings: Mapping[str, Any]) -> str:
     return f" ({'; '.join(named)})" if named else ""
 
 
-def _cited(words: str, work: str | None, cite: Citations) -> str:
+def _cited(named: tuple[str, str | None], cite: Citations) -> str:
+    words, work = named
     return f"{words} {cite(work)}" if work else words
 
 
@@ -130,10 +131,10 @@ def _pipeline(validation: Validation, cite: Citations) -> Iterator[str]:
         yield f"They were reduced to at most {count} whitened principal components."
     elif selector in _SELECTORS:
         own = {**RANKERS[selector].settings, **plan.selector_settings} if selector in RANKERS else {}
-        rule = _cited(*_SELECTORS[selector], cite)
+        rule = _cited(_SELECTORS[selector], cite)
         yield f"Up to {count} features were selected by {rule}{_in_brackets(own)}."
     classifiers = [
-        _cited(*_CLASSIFIERS[name], cite)
+        _cited(_CLASSIFIERS[name], cite)
         + _in_brackets(
             {key: plan.settings.get(key, usual) for key, usual in CLASSIFIERS[name].settings.items()}
         )

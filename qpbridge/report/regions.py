@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from qpbridge.pipeline.sections import Section, by_region
+from qpbridge.pipeline.stages.portraits import OTHER_COLOUR
 from qpbridge.pipeline.state import Portrait, State
 from qpbridge.report.page import data_url
 
@@ -70,7 +71,10 @@ def _pictured(portrait: Portrait, sections: list[Section]) -> dict[str, Any]:
         "stain": portrait.stain,
         "pictures": {name: data_url(picture) for name, picture in portrait.pictures.items()},
         "widths": [round(portrait.width_um), round(portrait.close_up_um)],
-        "classes": [[name or "No class", int(count), portrait.colours[name]] for name, count in counts],
+        "classes": [
+            [name or "No class", int(count), portrait.colours.get(name, OTHER_COLOUR)]
+            for name, count in counts
+        ],
     }
 
 

@@ -35,9 +35,12 @@ def describe_study(state: State, cite: Citations) -> Iterator[str]:
         yield "All slides and patients were simulated."
     stains = [*dict.fromkeys(s.image.stain for s in state.usable if s.image.stain)]
     size = sizes[0] if len(sizes) == 1 else f"{sizes[0]} to {sizes[-1]}"
+    # The pixels of a table of cells may be nominal.
+    facts = [series(stains)] if stains else []
+    facts += [f"{size} µm per pixel"] if any(image.slide for image in state.images) else []
+    brackets = f" ({'; '.join(facts)})" if facts else ""
     yield (
-        f"We measured {len(state.features):,} {_REGIONS[state.region_kind]} "
-        f"({series(stains) + '; ' if stains else ''}{size} µm per pixel) "
+        f"We measured {len(state.features):,} {_REGIONS[state.region_kind]}{brackets} "
         f"by a workflow adapted from a published method {cite(study.method)}."
     )
     for part in (_tissue, _registration, _cells, *_OWN_STEPS.get(study.method, ()), _features, _statistics):

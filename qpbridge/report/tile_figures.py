@@ -21,7 +21,7 @@ def learning_figures(curves: pd.DataFrame) -> list[Chart]:
             for (saved, _), one in own.groupby(["saved", "network"]):
                 for part, colour in (("training", BLUE), ("validation", ORANGE)):
                     look = {"label": part, "linewidth": 2.2} if saved else {"alpha": 0.2, "linewidth": 1}
-                    axes.plot(one["epoch"], one[f"{part}_loss"], color=colour, **look)  # type: ignore[arg-type]
+                    axes.plot(one["epoch"], one[f"{part}_loss"], color=colour, **look)
             axes.set(xlabel="Epoch", ylabel="Loss", title=tiles.replace("_", "."))
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
             axes.legend(frameon=False)

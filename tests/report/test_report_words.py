@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import qpbridge
 from qpanalysis.models.classifiers import CLASSIFIERS
 from qpbridge.pipeline.presets import PRESETS
+from qpbridge.pipeline.stages.portraits import OTHER_COLOUR
 from qpbridge.report import methods, opening
 from qpbridge.report.citations import WORKS
 
@@ -72,3 +74,23 @@ def test_methods_and_warnings_of_survival(cli, table, tmp_path):
     assert "AUC" not in text
     page = (tmp_path / "out" / "report.html").read_text("utf-8")
     assert page.index("log-rank p") < page.index("What to check") < page.index("are unreliable")
+
+
+def test_a_table_of_cells_is_pictured_by_its_cells(cli, tmp_path):
+    rng = np.random.default_rng(0)
+    cells = pd.DataFrame(rng.uniform(0, 200, (600, 2)), columns=["x", "y"]).assign(field=["a", "b"] * 300)
+    cells["type"] = [*rng.choice([*"ABCDEFGHI"], 200), *["Tumor"] * 400]
+    cells.to_csv(tmp_path / "cells.csv", index=False)
+    layout = (
+        'region = "field", x = "x", y = "y", classification = "type", units = "um", field_size = [200, 200]'
+    )
+    study = f'sources = "cells.csv"\ncell_table = {{ {layout} }}\nfeatures = {{ sets = "populations" }}'
+    (tmp_path / "study.toml").write_text(study)
+    cli("run", tmp_path / "study.toml", "--workers", 1)
+    page = (tmp_path / "results" / "report.html").read_text("utf-8")
+    regions = json.loads(page.partition('id="region-data">')[2].partition("</script>")[0])["regions"]
+    assert [set(region["pictures"]) for region in regions.values()] == [{"dots", "outlines"}] * 2
+    for name, count, colour in (region["classes"][0] for region in regions.values()):
+        assert (name, count) == ("Tumor", 200)
+        assert colour != OTHER_COLOUR
+    assert "per pixel" not in (tmp_path / "results" / "methods.txt").read_text("utf-8")

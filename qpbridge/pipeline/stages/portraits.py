@@ -2,7 +2,9 @@
 
 import io
 import itertools
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,6 +13,7 @@ import shapely
 from PIL import Image, ImageDraw
 
 from qpanalysis.pixels import Bounds, downsample_to_fit
+from qpbridge.errors import InputError
 from qpbridge.objects.table import positions
 from qpbridge.pictures import outlined
 from qpbridge.pipeline.cache import Cache, Stored, Table
@@ -22,8 +25,9 @@ _MOST_REGIONS, _MOST_BYTES = 600, 14e6  # the page holds a third more, as text
 _SIDES_PX = {0: 448, 100: 256, 300: 200}  # from so many regions, so that dense tissue fits
 _CLOSE_UP_UM = 0.5  # a pixel
 _MOST_FEATURES, _REGIONS_AN_END = 5, 3
-# Distinct for colour-blind readers. The last is for cells with no class, and for any further classes.
-_COLOURS = "#56b4e9", "#e69f00", "#009e73", "#000000", "#0072b2", "#d55e00", "#f0e442", "#999999"
+# Distinct for colour-blind readers.
+_COLOURS = "#56b4e9", "#e69f00", "#009e73", "#000000", "#0072b2", "#d55e00", "#f0e442"
+OTHER_COLOUR = "#999999"  # for cells with no class, or a rarer one
 
 
 def draw_portraits(state: State) -> State:
@@ -68,14 +72,14 @@ def _slide(state: State, section: Section) -> SlideFile | None:
 
 def _class_colours(state: State) -> dict[str, dict[str, str]]:
     """By stain, so that a class has one colour in every region."""
-    names: dict[str, set[str]] = {}
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
     for section in state.sections:
-        names.setdefault(section.image.stain, set()).update(section.cells.classes if section.cells else ())
-    palette = [*_COLOURS, *[_COLOURS[-1]] * max(map(len, names.values()), default=0)]
-    return {
-        stain: dict(zip(sorted(own - {""}), palette, strict=False)) | {"": _COLOURS[-1]}
-        for stain, own in names.items()
-    }
+        counts[section.image.stain].update(section.cells.classes if section.cells else {})
+    colours = {}
+    for stain, own in counts.items():
+        commonest = [name for name, _ in own.most_common() if name][: len(_COLOURS)]
+        colours[stain] = dict(zip(sorted(commonest), _COLOURS, strict=False))
+    return colours
 
 
 def _extremes(state: State) -> tuple[Extremes, ...]:
@@ -131,12 +135,14 @@ def _portrait(
     reach = step * side_px / 2
     field = x - reach, y - reach, x + reach, y + reach
     pictures: dict[str, Stored] = {}
-    if file:
-        whole = Image.fromarray(outlined(file.open(), window, side_px))
-        box = (np.reshape(field, (2, 2)) - bounds[:2]) / whole_step
-        ImageDraw.Draw(whole).rectangle(box.ravel().tolist(), outline="black")
-        pictures["whole"] = _kept(cache, whole, quality=45)
-        pictures["close"] = _kept(cache, Image.fromarray(file.open().read(field, step)), quality=55)
+    with suppress(InputError):  # the cells may come from a slide that only QuPath can read
+        if file:
+            slide = file.open()
+            whole = Image.fromarray(outlined(slide, window, side_px))
+            box = (np.reshape(field, (2, 2)) - bounds[:2]) / whole_step
+            ImageDraw.Draw(whole).rectangle(box.ravel().tolist(), outline="black")
+            pictures["whole"] = _kept(cache, whole, quality=45)
+            pictures["close"] = _kept(cache, Image.fromarray(slide.read(field, step)), quality=55)
     if table and table.rows:
         for name, layer in _cell_layers(table, colours, bounds, field, side_px):
             pictures[name] = _kept(cache, layer, lossless=True)
@@ -149,7 +155,10 @@ def _cell_layers(
 ) -> Iterator[tuple[str, Image.Image]]:
     """A dot for every cell, and the outlines of those in the close-up. The rest is transparent."""
     cells = table.load(["outline", "nucleus", "classification"])
-    points, inks = positions(cells), cells["classification"].map(colours).fillna(colours[""]).to_numpy()
+    points, inks = (
+        positions(cells),
+        cells["classification"].map(colours).to_numpy(object, na_value=OTHER_COLOUR),
+    )
     step = downsample_to_fit(bounds, side_px)
     size = np.ceil(np.ptp(np.reshape(bounds, (2, 2)), axis=0) / step).astype(int)
     dots = Image.new("RGBA", (size[0], size[1]))
