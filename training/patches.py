@@ -3,8 +3,8 @@
 import cv2
 import numba
 import numpy as np
-from examples import UNLABELLED, Example
 
+from examples import UNLABELLED, Example
 from qpanalysis.segmentation.stains import STANDARD_VECTORS
 
 RAYS = 32

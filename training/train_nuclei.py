@@ -10,16 +10,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
-import examples
 import numpy as np
 import torch
-from examples import UNLABELLED, Example
 from patches import RAYS, patch
 from skimage import draw
 from torch import Tensor
 from torch.utils import data
 from unet import UNet, export, loss
 
+import examples
+from examples import UNLABELLED, Example
 from qpanalysis.segmentation.stars import directions
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from qpbridge.demo.slide_studies import SLIDE_STUDIES
-from qpbridge.demo.study import simulate_study
+from qpbridge.demo.study import EFFECT, simulate_study
 from qpbridge.errors import InputError
 
 
@@ -26,6 +26,4 @@ def simulate(
     name = study_name(method, effect)
     if method in SLIDE_STUDIES:
         return SLIDE_STUDIES[method](folder, name=name, engine=engine, effect=effect, workers=workers)
-    return simulate_study(
-        folder, engine=engine, workers=workers, name=name, **({} if effect else {"effect": 0})
-    )
+    return simulate_study(folder, engine=engine, workers=workers, name=name, effect=EFFECT * effect)

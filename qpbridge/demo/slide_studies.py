@@ -98,7 +98,7 @@ def _cohort(folder: Path, patients: int, seed: int = 0, **options: Any) -> _Coho
     index = pd.Index([f"SIM-{number + 1:03}" for number in range(patients)], name="Patient")
     table = {"Age": generator.integers(48, 85, patients), "Sex": generator.choice([*"MMMF"], patients)}
     positive = pd.Series(generator.permutation(np.arange(patients) % 2 == 0), index)
-    usual = {"name": "Simulated study", "engine": "builtin", "effect": True, "workers": None}
+    usual: dict[str, Any] = {"name": "Simulated study", "engine": "builtin", "effect": True, "workers": None}
     return _Cohort(
         folder, **usual | options, generator=generator, patients=pd.DataFrame(table, index), positive=positive
     )

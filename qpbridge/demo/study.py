@@ -16,6 +16,7 @@ from qpbridge.tables import write_csv
 
 STAINS = {"H&E": "HE", "Ki67": "Ki67", "P53": "P53"}  # with their spelling in a file's name
 _LEVELS = {"responder": ["ypT0", "ypT1"], "non-responder": ["ypT2", "ypT3", "ypT4"]}
+EFFECT = 1.2
 _CORES_A_PATIENT = 2
 
 
@@ -25,7 +26,7 @@ def simulate_study(
     engine: Literal["builtin", "qupath"] = "builtin",
     blocks: int = 2,
     shape: tuple[int, int] = (4, 6),
-    effect: float = 1.2,
+    effect: float = EFFECT,
     seed: int = 0,
     workers: int | None = None,
     name: str = "Simulated TMA study",

@@ -29,7 +29,7 @@ class MapFrame:
 
     @property
     def corner(self) -> Floats:
-        return np.floor(np.array(self.window.bounds[:2]) / self.step)
+        return np.asarray(np.floor(np.array(self.window.bounds[:2]) / self.step))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -38,8 +38,8 @@ class MapFrame:
 
     def boxes(self) -> Floats:
         """Each map pixel's bounds on the slide, as rows × columns × 4."""
-        corners = np.stack(np.indices(self.shape)[::-1], axis=-1) + self.corner
-        return np.concatenate([corners, corners + 1], axis=-1) * self.step
+        corners = np.moveaxis(np.indices(self.shape)[::-1], 0, -1) + self.corner
+        return np.asarray(np.concatenate([corners, corners + 1], axis=-1) * self.step)
 
     def inside(self) -> Flags:
         shapely.prepare(self.window)

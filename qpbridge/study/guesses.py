@@ -95,14 +95,14 @@ def have_class(images: Sequence[Image], name: str) -> bool:
     """Whether the user has drawn an annotation of this class on any image."""
     for image in images:
         with suppress(InputError):
-            if image.entry or image.objects_file:
-                found = (
-                    users_objects(read_qpdata(image.entry))
-                    if image.entry
-                    else read_object_file(image.objects_file)
-                )
-                if has_class(found.loc[found["object_type"] == "annotation", "classification"], [name]).any():
-                    return True
+            if image.entry:
+                found = users_objects(read_qpdata(image.entry))
+            elif image.objects_file:
+                found = read_object_file(image.objects_file)
+            else:
+                continue
+            if has_class(found.loc[found["object_type"] == "annotation", "classification"], [name]).any():
+                return True
     return False
 
 

@@ -65,7 +65,7 @@ class ModelSettings(Settings):
         """Another selector or classifier starts from its own settings."""
         changes = variant.model_dump(exclude_none=True)
         fresh = {"selector": "selector_settings", "classifier": "settings"}
-        reset = {
+        reset: dict[str, object] = {
             fresh[name]: {} for name in fresh if changes.get(name, getattr(self, name)) != getattr(self, name)
         }
         return self.model_copy(update=reset | changes | ({"strategy": None} if variant.families else {}))

@@ -90,7 +90,7 @@ def fit_reduction(
 
 def _remembered(function: Callable[..., _Result], *arguments: Any) -> _Result:
     """Rival classifiers ask for the same costly ranking of the same training rows, one after another."""
-    key = function, *((np.shape(a), hashlib.sha1(np.ascontiguousarray(a)).digest()) for a in arguments)
+    key = function, *((np.shape(a), hashlib.sha1(np.ascontiguousarray(a).data).digest()) for a in arguments)
     if key not in _recent:
         while len(_recent) >= _MOST_REMEMBERED:
             _recent.pop(next(iter(_recent)))

@@ -57,7 +57,8 @@ class _FollowUp:
     def __call__(self, scores: pd.Series) -> dict[str, float]:
         if (scores := scores[scores.index.isin(self.patients)]).empty:
             return {}
-        rated = *zip(*map(self.patients.get, scores.index), strict=True), scores
+        times, events = zip(*(self.patients[patient] for patient in scores.index), strict=True)
+        rated = times, events, scores
         found = {"validation_c_index": concordance(*rated).value}
         return found | (
             {"validation_horizon_auc": time_dependent_auc(*rated, self.horizon)} if self.horizon else {}

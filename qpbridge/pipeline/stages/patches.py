@@ -17,6 +17,7 @@ from qpanalysis.backbones import Backbone
 from qpanalysis.maps import MapSettings
 from qpanalysis.networks import Architecture, FineTuned, Head
 from qpanalysis.patches import SCALES, WHITE, PatchSettings, cover, cut_square
+from qpanalysis.pixels import Bounds
 from qpbridge.pipeline.cache import Cache
 from qpbridge.pipeline.sections import Problem, Section, Tiling
 from qpbridge.pipeline.stages.networks import train_networks
@@ -87,7 +88,8 @@ def _cut(
     stains = colour.slide_macenko(slide, pixel_size_um, window, white=WHITE)
     cache.folder.mkdir(parents=True, exist_ok=True)
     # The four scales come mixed, and wait on disk, since a slide's pixels would not fit in memory.
-    bounds, rows = defaultdict(list), [tempfile.TemporaryFile(dir=cache.folder) for _ in SCALES]  # noqa: SIM115
+    rows = [tempfile.TemporaryFile(dir=cache.folder) for _ in SCALES]  # noqa: SIM115
+    bounds: dict[int, list[Bounds]] = defaultdict(list)
     for square in cover(window, settings.square_um / pixel_size_um):
         patches = sorted(cut_square(slide, square, settings, stains, window, ink), key=lambda p: p.scale)
         for scale, alike in itertools.groupby(patches, lambda patch: patch.scale):

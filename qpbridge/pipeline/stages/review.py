@@ -93,7 +93,7 @@ def _gallery(
 
 def draw_masks(state: State) -> State:
     """The masks of the set `invasion`, on a region of each outcome."""
-    if (settings := chosen_sets(state).get(INVASION.name)) is None:
+    if not isinstance(settings := chosen_sets(state).get(INVASION.name), InvasionSettings):
         return state
     regions, outcomes = by_region(state.usable, state.reference_stain), region_table(state)["outcome"]
     examples = outcomes[list(regions)].drop_duplicates().sort_values().head(2)
