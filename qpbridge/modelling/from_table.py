@@ -16,6 +16,7 @@ from qpbridge.outputs import IDENTITY, Outputs
 from qpbridge.pipeline.runner import scratch_runner
 from qpbridge.qupath.results import file_digest
 from qpbridge.report.page import write_report
+from qpbridge.sentences import Fact
 from qpbridge.study.clinical import near_repeats
 from qpbridge.study.headings import heading
 from qpbridge.study.model_settings import ModelSettings
@@ -61,7 +62,9 @@ def model_table(
         rows, features, settings, [*roles, *batches], [*ignore, *(where or ())]
     )
     if passed_over:
-        notes.append(f"Text, IDs and row numbers are features only if named: {listing(passed_over, 30)}.")
+        notes.append(
+            Fact(f"Text, IDs and row numbers are features only if named: {listing(passed_over, 30)}.")
+        )
     identity = rows.table.filter(IDENTITY[:1]).assign(row=rows.table.index)
     identity = identity.assign(**{role: rows.ids(name) for role, name in owners.items()}, outcome=classes)
     design = pd.DataFrame({name: levels(rows.column(name)) for name in settings.design_columns})

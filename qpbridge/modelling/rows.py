@@ -10,6 +10,7 @@ import pandas as pd
 
 from qpbridge.errors import InputError, suggestion
 from qpbridge.outputs import IDENTITY
+from qpbridge.sentences import Fact
 from qpbridge.study.values import is_among, known, typed
 from qpbridge.tables import clean, column, numbers, plain_numbers, read_table
 
@@ -30,7 +31,7 @@ class Rows:
         return rows
 
     def keeping(self, kept: pd.Series, why_not: str) -> Self:
-        note = [] if kept.all() else [f"{(~kept).sum()} rows are left out because {why_not}."]
+        note = [] if kept.all() else [Fact(f"{(~kept).sum()} rows are left out because {why_not}.")]
         return type(self)(self.table[kept], [*self.notes, *note])
 
     @functools.cached_property

@@ -8,6 +8,7 @@ from qpanalysis.statistics import Survival
 from qpbridge.errors import listing
 from qpbridge.modelling.rivals import MAIN
 from qpbridge.modelling.validation import Validation
+from qpbridge.sentences import Caution
 
 _SCHEMES = {
     "folds": "out of fold",
@@ -53,12 +54,14 @@ def verdict(validation: Validation) -> list[str]:
             f"{both['difference']:+.2f}, p = {both['difference_p']:.2g}."
         )
     sentences += [
-        f"Outcomes differ by {name} (p = {effect['p']:.2g}), which alone gives an AUC of "
-        f"{effect['auc_alone']:.2f}. The model may have learned the {name}: "
-        + (
-            f"with each held out, its AUC is {effect['auc_held_out']:.2f}."
-            if effect["auc_held_out"] is not None
-            else "this cohort cannot tell the two apart."
+        Caution(
+            f"Outcomes differ by {name} (p = {effect['p']:.2g}), which alone gives an AUC of "
+            f"{effect['auc_alone']:.2f}. The model may have learned the {name}: "
+            + (
+                f"with each held out, its AUC is {effect['auc_held_out']:.2f}."
+                if effect["auc_held_out"] is not None
+                else "this cohort cannot tell the two apart."
+            )
         )
         for name, effect in metrics["batches"].items()
         if effect["p"] is not None and effect["p"] <= _SIGNIFICANT
@@ -69,8 +72,10 @@ def verdict(validation: Validation) -> list[str]:
     ]
     if metrics["split"] == "row":
         sentences.append(
-            "The folds split rows, so the model was tested on patients that it had trained on. "
-            "These scores are too high for new patients: do not report them as a validation."
+            Caution(
+                "The folds split rows, so the model was tested on patients that it had trained on. "
+                "These scores are too high for new patients: do not report them as a validation."
+            )
         )
     return sentences
 
@@ -87,8 +92,10 @@ def survival_verdict(survival: Survival, subject: str = "") -> list[str]:
     if len(summary["groups"]) == 1 and (only := summary["groups"][0]["name"]) != "all":
         sentences.append(f"Every patient is in the group {only}, so there are no groups to compare.")
     sentences += [
-        f"Left out, {lost['reason']}: {lost['events']} with an event, {lost['censored']} censored and "
-        f"{lost['unknown']} of unknown status."
+        Caution(
+            f"Left out, {lost['reason']}: {lost['events']} with an event, {lost['censored']} censored and "
+            f"{lost['unknown']} of unknown status."
+        )
         for lost in summary["dropped"]
     ]
     if not (fit := summary["cox_fit"]):
@@ -100,7 +107,7 @@ def survival_verdict(survival: Survival, subject: str = "") -> list[str]:
     for term in summary["cox"]:
         ratio, (low, high) = term["hazard_ratio"], term["ci"]
         sentences.append(
-            f"The hazard ratio for {term['term']} cannot be estimated."
+            Caution(f"The hazard ratio for {term['term']} cannot be estimated.")
             if None in (ratio, low, high, term["p"])
             else f"The hazard ratio for {term['term']} is {ratio:.3g} ({low:.3g} to {high:.3g}), "
             f"p = {term['p']:.2g}."
@@ -109,8 +116,10 @@ def survival_verdict(survival: Survival, subject: str = "") -> list[str]:
         name for name, p in fit["proportional_hazards_p"].items() if p is not None and p <= _SIGNIFICANT
     ]:
         sentences.append(
-            f"Hazards are not proportional for {listing(doubted)}: the ratio is a mean over time."
+            Caution(f"Hazards are not proportional for {listing(doubted)}: the ratio is a mean over time.")
         )
     if fit["events"] < _FEW_EVENTS_A_TERM * len(summary["cox"]):
-        sentences.append(f"With under {_FEW_EVENTS_A_TERM} events a term, the hazard ratios are unreliable.")
+        sentences.append(
+            Caution(f"With under {_FEW_EVENTS_A_TERM} events a term, the hazard ratios are unreliable.")
+        )
     return sentences

@@ -1,6 +1,5 @@
 """What the report opens with: the result, and then what to check."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,28 +7,8 @@ from qpanalysis.statistics import Survival
 from qpbridge.modelling.validation import Validation
 from qpbridge.modelling.verdict import survival_verdict, verdict
 from qpbridge.pipeline.review_queue import CONFIDENT
+from qpbridge.sentences import Caution, Fact
 
-# Words that mark a sentence of the verdict as a warning.
-WARNINGS = (
-    "The model may have learned the",
-    "The folds split rows",
-    "Left out, ",
-    "cannot be estimated",
-    "Hazards are not proportional",
-    "the hazard ratios are unreliable",
-)
-# Words that mark a note as a mere fact. Any other note is a warning, so that none is missed.
-FACTS = (
-    "patients have several images",
-    "Against your marks in",
-    "annotated tiles",
-    "Lymphocytes cover a median of",
-    "columns screened",
-    "labelled cells; balanced accuracy",
-    "take their labels from",
-    "rows are left out because",
-    "are features only if named",
-)
 _FEW_PATIENTS, _LEAST_STABILITY = 20, 0.4
 
 
@@ -45,15 +24,14 @@ def opening(validation: Validation | None, survival: Survival | None, notes: Seq
         *(verdict(validation) if validation else ()),
         *(survival_verdict(survival) if survival else ()),
     ]
-    result, warnings = _split(sentences, WARNINGS)
-    checks, facts = _split(notes, FACTS)
+    result, warnings = _split(sentences, Caution)
+    checks, facts = _split(notes, Fact)
     return Opening(result, [*warnings, *checks, *(_doubts(validation) if validation else ())], facts)
 
 
-def _split(sentences: Sequence[str], marks: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Those without any of the marks, and those with one."""
-    marked = re.compile("|".join(map(re.escape, marks))).search
-    return [one for one in sentences if not marked(one)], [one for one in sentences if marked(one)]
+def _split(sentences: Sequence[str], kind: type[str]) -> tuple[list[str], list[str]]:
+    """The others, and those of this kind."""
+    return [s for s in sentences if not isinstance(s, kind)], [s for s in sentences if isinstance(s, kind)]
 
 
 def _doubts(validation: Validation) -> Iterator[str]:

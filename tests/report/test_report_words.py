@@ -1,16 +1,15 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-import qpbridge
 from qpanalysis.models.classifiers import CLASSIFIERS
 from qpbridge.pipeline.presets import PRESETS
 from qpbridge.pipeline.stages.portraits import OTHER_COLOUR
 from qpbridge.report import methods, opening
 from qpbridge.report.citations import WORKS
+from qpbridge.sentences import Fact
 
 
 @pytest.fixture
@@ -27,16 +26,8 @@ def table(tmp_path):
     return tmp_path / "table.csv"
 
 
-def test_each_mark_is_still_said_somewhere():
-    files = [path for path in Path(qpbridge.__file__).parent.rglob("*.py") if path.name != "opening.py"]
-    source = "".join(path.read_text("utf-8") for path in files)
-    # A note may be put together from pieces.
-    pieces = [piece for mark in (*opening.WARNINGS, *opening.FACTS) for piece in mark.split("; ")]
-    assert [piece for piece in pieces if piece not in source] == []
-
-
 def test_an_unknown_note_is_a_warning():
-    found = opening.opening(None, None, ["Something new.", "3 rows are left out because age is blank."])
+    found = opening.opening(None, None, ["Something new.", Fact("3 rows are left out.")])
     assert (found.checks, len(found.facts)) == (["Something new."], 1)
 
 

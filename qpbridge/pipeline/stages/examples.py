@@ -19,6 +19,7 @@ from qpbridge.pipeline.cache import Array, Cache, Stored, Table
 from qpbridge.pipeline.sections import Section
 from qpbridge.pipeline.state import State
 from qpbridge.pipeline.tiles import on_each
+from qpbridge.sentences import Fact
 from qpbridge.study.slide_settings import ExampleSettings
 
 PROBABILITY = "probability"
@@ -74,8 +75,10 @@ def classify_tiles(state: State, name: str, settings: ExampleSettings, kernel: K
     found = tiling.tile_scores(said[truth >= 0] - 0.5, truth[truth >= 0] == 1)
     row = {"patients": len(folds), "tiles": (truth >= 0).sum(), **found}
     return state.tabling(**{f"{name}_detector": pd.DataFrame([row])}).noting(
-        f"The detector of {name} is right about {found['accuracy']:.0%} of {row['tiles']:,} annotated tiles "
-        f"(AUC {found['auc']:.2f}), with each of {len(folds)} patients held out."
+        Fact(
+            f"The detector of {name} is right about {found['accuracy']:.0%} of {row['tiles']:,} "
+            f"annotated tiles (AUC {found['auc']:.2f}), with each of {len(folds)} patients held out."
+        )
     )
 
 

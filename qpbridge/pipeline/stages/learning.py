@@ -19,6 +19,7 @@ from qpbridge.pipeline.annotations import Annotations
 from qpbridge.pipeline.cache import Cache, Table
 from qpbridge.pipeline.colours import Scan
 from qpbridge.pipeline.state import State
+from qpbridge.sentences import Fact
 
 _CYTOPLASM_UM = 3.0
 _CALLS = ["Positive", "Negative"]
@@ -49,7 +50,7 @@ def learn_classifiers(state: State, scans: Mapping[str, Scan]) -> State:
         except AnalysisError as error:
             how_good = f"its accuracy is unknown: {error}"
         state = state.noting(
-            f"Cell classes on {where} were learned from {len(labels)} labelled cells; {how_good}."
+            Fact(f"Cell classes on {where} were learned from {len(labels)} labelled cells; {how_good}.")
         )
     return state.settling(classifiers=classifiers).showing(cell_accuracy=accuracies)
 

@@ -20,6 +20,7 @@ from qpbridge.pipeline.sections import Section
 from qpbridge.pipeline.stages.features import with_features
 from qpbridge.pipeline.state import State
 from qpbridge.pipeline.tiles import keep_pictures, tile_objects
+from qpbridge.sentences import Fact
 from qpbridge.slides import SlideFile
 from qpbridge.study.loading import section_of
 
@@ -106,9 +107,11 @@ def _with_lymphocyte_test(state: State, shares: pd.DataFrame) -> State:
         return state
     both = shares.dropna()
     return state.noting(
-        f"Lymphocytes cover a median of {both.median().iloc[0]:.1%} of the tumour that the networks call "
-        f"positive, and {both.median().iloc[1]:.1%} of the rest "
-        f"(signed-rank p = {p:.2g}, {len(both)} patients)."
+        Fact(
+            f"Lymphocytes cover a median of {both.median().iloc[0]:.1%} of the tumour that the networks call "
+            f"positive, and {both.median().iloc[1]:.1%} of the rest "
+            f"(signed-rank p = {p:.2g}, {len(both)} patients)."
+        )
     )
 
 

@@ -23,6 +23,7 @@ from qpbridge.pipeline.sections import by_image, by_region
 from qpbridge.pipeline.stages.features import chosen_sets
 from qpbridge.pipeline.state import State
 from qpbridge.pipeline.tiles import keep_pictures
+from qpbridge.sentences import Fact
 from qpbridge.slides import SlideFile
 
 _GALLERY_SECTIONS, _CELLS_A_SECTION = 7, 2
@@ -137,6 +138,8 @@ def check_segmentation(state: State) -> State:
     if not found.fields["marked"].any():
         raise InputError(f"The annotations of class '{name}' hold no marks. Put a point on each nucleus.")
     return state.showing(segmentation=found).noting(
-        f"Against your marks in {len(fields)} fields, detection has a precision of {found.precision:.2f} "
-        f"and a recall of {found.recall:.2f}."
+        Fact(
+            f"Against your marks in {len(fields)} fields, detection has a precision of {found.precision:.2f} "
+            f"and a recall of {found.recall:.2f}."
+        )
     )

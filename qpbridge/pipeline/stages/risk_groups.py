@@ -19,6 +19,7 @@ from qpbridge.pipeline.stages.networks import saved_network
 from qpbridge.pipeline.stages.risk import TILES
 from qpbridge.pipeline.state import State
 from qpbridge.pipeline.tiles import keep_pictures
+from qpbridge.sentences import Fact
 from qpbridge.study.loading import section_of
 
 _MOST_REGIONS, _TILES_A_REGION, _GALLERY_TILES = 40, 25, 12
@@ -60,8 +61,10 @@ def describe_risk_groups(state: State) -> State:
         tests, follow_up = statistics.screen(probability >= 0.5, columns[study.risk.screen])
         found = tests.loc[tests["q"] <= _DISCOVERY_RATE, "signature"]
         state = state.tabling(screen=tests, screen_levels=follow_up).noting(
-            f"Of {tests['p'].count()} columns screened, the risk groups differ in {listing(found) or 'none'} "
-            f"at a false discovery rate of {_DISCOVERY_RATE:.0%}."
+            Fact(
+                f"Of {tests['p'].count()} columns screened, the risk groups differ in "
+                f"{listing(found) or 'none'} at a false discovery rate of {_DISCOVERY_RATE:.0%}."
+            )
         )
     correlations = [
         (name, verdict.test, verdict.statistic, verdict.p)

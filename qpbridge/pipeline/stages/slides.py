@@ -16,6 +16,7 @@ from qpbridge.pipeline.sections import Problem, Section
 from qpbridge.pipeline.stages.regions import top_annotations
 from qpbridge.pipeline.state import State
 from qpbridge.pipeline.tiles import keep_pictures, on_each
+from qpbridge.sentences import Fact
 from qpbridge.slides import SlideFile
 
 
@@ -54,8 +55,10 @@ def note_several_slides(state: State) -> State:
     if not several or state.region_kind == "cores":
         return state
     return state.noting(
-        f"{len(several)} patients have several images ({listing(several, 4)}). "
-        "All are used, all stay in one fold, and each patient is scored once."
+        Fact(
+            f"{len(several)} patients have several images ({listing(several, 4)}). "
+            "All are used, all stay in one fold, and each patient is scored once."
+        )
     )
 
 
