@@ -49,9 +49,8 @@ def learn_classifiers(state: State, scans: Mapping[str, Scan]) -> State:
             how_good = f"balanced accuracy is {found.balanced_accuracy:.0%} in held-out patients"
         except AnalysisError as error:
             how_good = f"its accuracy is unknown: {error}"
-        state = state.noting(
-            Fact(f"Cell classes on {where} were learned from {len(labels)} labelled cells; {how_good}.")
-        )
+        note = f"Cell classes on {where} were learned from {len(labels)} labelled cells; {how_good}."
+        state = state.noting(Fact(note) if stain in accuracies else note)
     return state.settling(classifiers=classifiers).showing(cell_accuracy=accuracies)
 
 
