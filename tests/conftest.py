@@ -19,7 +19,13 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(item.path.parent.name if shared else item.path.stem))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that take a minute or more each")
+
+
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("slow"):
+        pytest.skip("it repeats a whole study; give --slow")
     if item.get_closest_marker("qupath") and not find_installation():
         pytest.skip("QuPath was not found; set PAQUO_QUPATH_DIR")
 

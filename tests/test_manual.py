@@ -37,6 +37,7 @@ def test_every_command_takes_the_options_shown_and_every_link_leads_somewhere(pa
             assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
 
 
+@pytest.mark.slow
 def test_the_first_study_runs_as_written(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ROOT / "sample_projects/mi2021", tmp_path / "sample"))
     page = ROOT / "docs/first-study.md"

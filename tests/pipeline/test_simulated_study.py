@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 from qpbridge.pipeline.run import run_study
 
 
+@pytest.mark.slow
 def test_the_demo_finds_its_planted_effect(cli, tmp_path):
     printed = cli("demo", "--out", tmp_path / "demo")
     results = tmp_path / "demo" / "results"
@@ -71,6 +72,7 @@ def test_a_moved_study_recomputes_nothing(study, small_study):
         assert (study.parent / "results" / name).read_bytes() == (small_study / "results" / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_one_worker_and_no_cache_give_the_same_bytes(study, small_study):
     shutil.rmtree(study.parent / ".qpbridge")
     run_study(study, workers=1, write_back=False)

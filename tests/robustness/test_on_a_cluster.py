@@ -95,6 +95,7 @@ def slurm(tmp_path, monkeypatch):
 
 
 @linux
+@pytest.mark.slow
 def test_the_job_script_starts_a_worker_that_finishes_the_study(cli, fresh, finished, slurm, tmp_path):
     slurm('cp "$1" job.sh; SLURM_JOB_ID=7 setsid bash job.sh &>/dev/null & echo $! | tee -a jobs')
     fresh.write_text(
