@@ -191,7 +191,8 @@ def _predicted(saved: SavedModel, data: Dataset, trained_on: Sequence[str] = ())
             if scored.any():
                 metrics = score_saved(saved, data.take(scored))
                 notes.append(
-                    f"{auc_text(metrics)}, in {metrics['patients']} new patients with a known outcome."
+                    f"{auc_text(metrics)}, in {metrics['patients']} new patients with a known outcome. "
+                    "Other slides of a training patient cannot be recognised: make sure that there are none."
                 )
         except (AnalysisError, InputError) as error:
             notes.append(f"The predictions are not scored: {str(error).rstrip('.')}.")

@@ -102,6 +102,8 @@ def follow_recipe(study: Study, recipe: dict[str, Any], model: Path) -> tuple[St
         network = None
     cells = {"model": network, "allow_mixed_detectors": study.cells.allow_mixed_detectors}
     own = preset_of(stored.method).sections
+    if "backbone" in own and stored.backbone.weights is None:  # a model must not make us fetch anything
+        raise InputError(f"The recipe in {model} names no weights. Restore it, or fit the model again.")
     if foreign := set(preset_of(study.method).sections) - set(own):  # of the method that it was written for
         study = Study.model_construct(**{n: getattr(study, n) for n in study.model_fields_set - foreign})
     changes = {name: getattr(stored, name) for name in (*_SETTINGS, *own, "features")}
