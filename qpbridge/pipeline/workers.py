@@ -83,6 +83,9 @@ def _submit(worker: loky.ProcessPoolExecutor, job: Callable[[], Any]) -> Future[
         future = worker.submit(in_folder, Path.cwd(), job)
     except BrokenExecutor as error:  # it died while it was idle
         future.set_exception(error)
+    # Loky watches a process that it has just restarted only from the next job on, and would miss its death.
+    with suppress(BrokenExecutor):
+        worker.submit(int)
     return future
 
 

@@ -83,7 +83,7 @@ def test_one_worker_and_no_cache_give_the_same_bytes(study, small_study):
 def test_an_edited_outcome_recomputes_no_image(study, edit):
     edit(study, 'positive = "responder"', 'positive = "non-responder"')
     edit(study, "permutations = 9", "permutations = 0\ncompare = false")
-    assert run_study(study, write_back=False).state.runner.computed == 2  # the model, and the blocks held out
+    assert run_study(study, write_back=False).state.runner.computed == 8  # six folds, the fit, and the blocks
 
 
 def test_a_damaged_cache_is_made_again(study, small_study):

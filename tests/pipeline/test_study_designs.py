@@ -167,7 +167,7 @@ def test_predict_repeats_the_external_validation_from_a_study_or_a_table(run, pa
         found = pd.read_csv(tmp_path / "new" / "predictions.csv")
         assert found["probability"][20:].tolist() == pytest.approx(expected)
         assert found["in_training"].tolist() == [True] * 20 + [False] * 20
-        assert "20 rows have the very values of training rows" in printed
+        assert "20 rows are known from training" in printed
         scored = json.loads((tmp_path / "new" / "metrics.json").read_text())
         assert (scored["patients"], scored["auc"]) == (20, metrics["external"]["South"]["auc"])
 

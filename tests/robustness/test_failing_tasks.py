@@ -8,6 +8,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+import loky
 import psutil
 import pytest
 from hazards import behave, soon, tables
@@ -17,6 +18,7 @@ from qpbridge.outputs import Outputs
 from qpbridge.pipeline.allocation import default_workers
 from qpbridge.pipeline.cache import Cache, Known
 from qpbridge.pipeline.runner import Failure, Runner
+from qpbridge.pipeline.workers import LocalPool, Lost
 from qpbridge.stopping import RunError
 
 posix = pytest.mark.skipif(os.name != "posix", reason="it sends signals")
@@ -24,6 +26,16 @@ posix = pytest.mark.skipif(os.name != "posix", reason="it sends signals")
 
 def tasks(folder, *ways):
     return {how: partial(behave, how, Known(folder, None)) for how in ways}
+
+
+@posix
+def test_a_worker_that_was_restarted_after_idling_is_seen_to_die(tmp_path, monkeypatch):
+    rested = loky.ProcessPoolExecutor(1, timeout=0.01)
+    pid = rested.submit(os.getpid).result()
+    soon(lambda: not psutil.pid_exists(pid))
+    monkeypatch.setattr("qpbridge.pipeline.workers._idle", [rested])
+    [(_, result)] = LocalPool(1).run({0: partial(os._exit, 9)})
+    assert isinstance(result, Lost)
 
 
 @posix
