@@ -182,3 +182,36 @@ def test_without_pytorch_the_command_to_install_it_comes_before_any_work(cli, mo
     monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
     assert "pip install" in cli("demo", "--method", "harmon2020", "--out", tmp_path / "demo", status=2)
     assert not (tmp_path / "demo").exists()
+
+
+@pytest.mark.slow
+def test_lymphocytes_can_come_from_typed_cells_and_the_backbone_can_be_tuned(cli, ran, tmp_path):
+    path = copied(ran("harmon2020")[0], tmp_path)
+    counted = {"learn": [], "cells": ["Tumor", "Stroma", "Immune"], "least_cells": 1}
+    change(path, lymphocytes=counted, backbone={"fine_tune": True}, training={"epochs": 1})
+    cli("run", path)
+    shown = read_geojson(path.parent / "results/objects/SIM-001.tif.geojson")[
+        "qpbridge: probability, lymphocytes"
+    ]
+    assert (shown / 2 / (1 - shown)).sum() == pytest.approx(table(path, "sections")["cells"][0], rel=0.05)
+    new_slide(tmp_path / "new", "A", 0.8)
+    assert "for 1 of 1" in cli(
+        "predict", path.parent / "results/model", tmp_path / "new", "--out", tmp_path / "out"
+    )
+
+
+@pytest.mark.slow
+def test_a_searched_architecture_is_the_one_that_predicts(cli, ran, edit, tmp_path):
+    path = copied(ran("eminaga2023")[0], tmp_path)
+    edit(path, "# [search]", "[search]")
+    change(path, search={"budget": 2}, training={"epochs": 1})
+    cli("run", path, "--no-write-back")
+    saved = json.loads((path.parent / "results/model/model.json").read_text())["recipe"]["settled"][
+        "networks"
+    ]
+    best = table(path, "architecture_search").drop(columns="balanced_accuracy").iloc[0]
+    assert best.to_dict().items() <= saved["tiles"].items()
+    new_slide(tmp_path / "new", "A", 0.8)
+    assert "for 1 of 1" in cli(
+        "predict", path.parent / "results/model", tmp_path / "new", "--out", tmp_path / "out"
+    )
