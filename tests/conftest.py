@@ -20,7 +20,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="also run the tests that take a minute or more each")
+    parser.addoption("--slow", action="store_true", help="also run the longest whole studies")
 
 
 def pytest_runtest_setup(item):

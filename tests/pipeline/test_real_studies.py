@@ -7,6 +7,7 @@ import pytest
 pytestmark = pytest.mark.data
 
 
+@pytest.mark.slow
 def test_breast_fields_go_from_pixels_to_a_report(cli, data, tmp_path):
     cli(
         "init", data / "nuclei" / "brca-m2c" / "images", "--pixel-size", 0.5, "--out", tmp_path / "study.toml"

@@ -76,12 +76,14 @@ def test_a_section_mounted_mirrored_and_turned_gives_the_same_patients_their_val
     assert state.features["ihc.cross_k_area.Ki67.P53"].count() >= 6
 
 
+@pytest.mark.slow
 def test_a_turn_that_the_map_cannot_show_is_found_by_the_tissue(block):
     before = block.run().features["ihc.positive_fraction.Ki67"]
     block.repaint("Ki67", lambda pixels: pixels.transpose(1, 0, 2))  # the empty corner stays where it is
     pd.testing.assert_series_equal(block.run().features[before.name], before, atol=0.04)
 
 
+@pytest.mark.slow
 def test_a_blurred_section_drops_only_its_own_features_unless_the_user_keeps_it(block):
     core = section(block.run(), "B-2", "P53").outline
     left, top, right, bottom = map(int, core.bounds)
@@ -132,6 +134,7 @@ def test_annotations_on_the_he_are_carried_to_the_markers(block):
         assert carried.drawings[0].load()["classification"].tolist() == ["Tumor"]
 
 
+@pytest.mark.slow
 def test_what_is_ignored_on_the_he_is_never_measured_on_a_marker(block):
     left, top, right, bottom = section(block.run(), "B-2", "H&E").outline.bounds
     block.annotate("HE", ("Ignore*", shapely.box(left, top, (left + right) / 2, bottom)))
@@ -155,6 +158,7 @@ def test_cell_types_are_learned_from_points_and_scored_on_held_out_patients(bloc
     assert not any("default classifier" in note for note in state.notes)
 
 
+@pytest.mark.slow
 def test_a_marker_is_learned_from_positive_and_negative_points(block):
     usual, marks = block.run(), []
     for found in (s for s in usual.usable if s.image.stain == "Ki67"):
@@ -170,6 +174,7 @@ def test_a_marker_is_learned_from_positive_and_negative_points(block):
     pd.testing.assert_series_equal(learned.features[column], usual.features[column], atol=0.05)
 
 
+@pytest.mark.slow
 def test_a_higher_threshold_finds_fewer_positive_cells(block):
     usual = block.run()
     strict = block.run("[markers.Ki67]\nthreshold = 5")

@@ -86,6 +86,7 @@ def test_an_edited_outcome_recomputes_no_image(study, edit):
     assert run_study(study, write_back=False).state.runner.computed == 8  # six folds, the fit, and the blocks
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_is_made_again(study, small_study):
     files = sorted((study.parent / ".qpbridge").iterdir())
     for path in files[::7]:
@@ -190,6 +191,7 @@ def test_a_missing_slide_is_named_and_can_be_found_again(cli, tmp_path, edit):
     assert "ready to run" in cli("check", study)
 
 
+@pytest.mark.slow
 def test_init_on_a_folder_of_slides_gives_the_same_features(cli, study, small_study, tmp_path):
     for path in study.parent.glob("slides/TMA2*"):
         path.unlink()
