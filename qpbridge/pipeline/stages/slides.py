@@ -56,7 +56,7 @@ def note_several_slides(state: State) -> State:
         return state
     return state.noting(
         Fact(
-            f"{len(several)} patients have several images ({listing(several, 4)}). "
+            f"Patients with several images ({len(several)}): {listing(several, 4)}. "
             "All are used, all stay in one fold, and each patient is scored once."
         )
     )
