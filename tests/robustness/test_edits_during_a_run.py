@@ -94,6 +94,7 @@ def test_an_edit_to_our_own_cells_makes_one_core_stale_on_every_section(cli, tmp
     meanwhile(
         lambda: qpbridge.write_columns(cells.head(3).assign(classification="Other"), ["classification"])
     )
+    study.touch()  # or the run would stop at a glance
     cli("run", study)
     assert pd.read_csv(tmp_path / "results" / "stale_regions.csv")["region"].tolist() == ["TMA1/B-2"]
     after = qpbridge.read_objects(tmp_path / "project")
