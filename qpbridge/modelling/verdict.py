@@ -1,5 +1,6 @@
 """Results in plain words, for the terminal and the report."""
 
+import math
 from typing import Any
 
 from qpanalysis.models import CLINICAL
@@ -45,13 +46,13 @@ def verdict(validation: Validation) -> list[str]:
         better = ours["difference"] > 0 and ours["difference_p"] <= _SIGNIFICANT
         sentences.append(
             f"It {'is' if better else 'is not shown to be'} better than the clinical baseline, whose AUC is "
-            f"{baseline['auc']:.2f} (p = {ours['difference_p']:.2g})."
+            f"{baseline['auc']:.2f}{_p_text(ours['difference_p'], ' (p = {})')}."
         )
     for cohort, compared in validation.comparisons.items() if validation.saved.combination else ():
         both = compared.set_index("model").loc[COMBINED]
         sentences.append(
             f"Adding the image's score to the clinical model gives {auc_text(both)} ({cohort}): "
-            f"{both['difference']:+.2f}, p = {both['difference_p']:.2g}."
+            f"{both['difference']:+.2f}{_p_text(both['difference_p'], ', p = {}')}."
         )
     sentences += [
         Caution(
@@ -78,6 +79,11 @@ def verdict(validation: Validation) -> list[str]:
             )
         )
     return sentences
+
+
+def _p_text(p: float, form: str) -> str:
+    """Two models that differ alike in every fold have no p."""
+    return "" if math.isnan(p) else form.format(f"{p:.2g}")
 
 
 def auc_text(metrics: dict[str, Any]) -> str:
