@@ -16,6 +16,11 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
+def ratio(part: float, whole: float) -> float:
+    """NaN, never 0, where there is no whole."""
+    return float(part / whole) if whole else np.nan
+
+
 def compiled(loop: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Compile a hot loop on first use, and keep the machine code on disk."""
     import numba

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import shapely
 
-from qpanalysis.arrays import Floats, Rgb
+from qpanalysis.arrays import Floats, Rgb, ratio
 from qpanalysis.colour import grey
 from qpanalysis.features.feature_set import Result
 from qpanalysis.features.invasion_settings import InvasionSettings
@@ -129,7 +129,7 @@ def _features(totals: Counter[str], each: dict[str, Floats], um: float, per_crop
         each["cracks.perimeter_um"].sum(),
         each["nuclei.area_um2"],
     )
-    eosin = _ratio(totals["eosin"], cytoplasm)
+    eosin = ratio(totals["eosin"], cytoplasm)
     sizes = np.bincount(
         np.minimum(nuclei // _AREA_STEP_UM2, _AREA_BINS).astype(int), minlength=_AREA_BINS + 1
     )
@@ -143,16 +143,16 @@ def _features(totals: Counter[str], each: dict[str, Floats], um: float, per_crop
         "tissue_share": totals["tissue"] / totals["inside"],
         "space_share": totals["spaces"] / totals["inside"],
         **summarise("crack_area_um2", areas, (*_SUMMARIES, "max")),
-        "width_um": _ratio(2 * areas.sum(), edge_um),
+        "width_um": ratio(2 * areas.sum(), edge_um),
         **summarise("eccentricity", each["cracks.eccentricity"], ["mean"]),
-        "nest_edge_share": _ratio(totals["cracked_rim"], totals["rim"]),
+        "nest_edge_share": ratio(totals["cracked_rim"], totals["rim"]),
     }
     pink = {
         "share": cytoplasm / totals["tissue"],
-        "per_nuclear_area": _ratio(cytoplasm, totals["nest_nuclei"]),
+        "per_nuclear_area": ratio(cytoplasm, totals["nest_nuclei"]),
         "eosin.mean": eosin,
-        "eosin.sd": np.sqrt(np.maximum(_ratio(totals["eosin_squared"], cytoplasm) - eosin**2, 0)),
-        "red_less_blue": _ratio(totals["red_less_blue"], cytoplasm),
+        "eosin.sd": np.sqrt(np.maximum(ratio(totals["eosin_squared"], cytoplasm) - eosin**2, 0)),
+        "red_less_blue": ratio(totals["red_less_blue"], cytoplasm),
         **_shares("green", (totals[f"green.{n}"] for n in range(1, 9))),
     }
     desmoplasia = {"stroma.share": totals["stroma"] / totals["tissue"]}
@@ -169,8 +169,4 @@ def _features(totals: Counter[str], each: dict[str, Floats], um: float, per_crop
 
 def _shares(name: str, counts: Iterable[float]) -> dict[str, float]:
     counts = list(counts)
-    return {f"{name}.{number}": _ratio(count, sum(counts)) for number, count in enumerate(counts, 1)}
-
-
-def _ratio(part: float, whole: float) -> float:
-    return part / whole if whole else np.nan
+    return {f"{name}.{number}": ratio(count, sum(counts)) for number, count in enumerate(counts, 1)}

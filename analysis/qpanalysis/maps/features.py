@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 from scipy import ndimage
 
-from qpanalysis.arrays import Flags, Floats, Integers
+from qpanalysis.arrays import Flags, Floats, Integers, ratio
 from qpanalysis.errors import AnalysisError
 from qpanalysis.features import Settings
 from qpanalysis.maps.clusters import (
@@ -74,8 +74,8 @@ def map_features(scales: Floats, lymphocytes: Floats, settings: MapSettings | No
         for block, sources, threshold, statistics in _blocks(layers, lymphocytes, settings or MapSettings())
         for name, value in statistics.items()
     }
-    features |= {f"summary.mean.{name}": _ratio(values.sum(), len(values)) for name, values in known.items()}
-    shares = {scale: _ratio(_above(known[scale], 0.5).sum(), len(known[scale])) for scale in SCALES}
+    features |= {f"summary.mean.{name}": ratio(values.sum(), len(values)) for name, values in known.items()}
+    shares = {scale: ratio(_above(known[scale], 0.5).sum(), len(known[scale])) for scale in SCALES}
     return features | {f"summary.over_50.{scale}": share for scale, share in shares.items()}
 
 
@@ -126,7 +126,7 @@ def _fifteen(found: _Clustering, layer: Floats) -> _Statistics:
 
 def _counts(pixels: Flags, area: int) -> _Statistics:
     count = _count(pixels)
-    return {"pixels": count, "share": _ratio(count, area) if count else 0}
+    return {"pixels": count, "share": ratio(count, area) if count else 0}
 
 
 def _shape(labels: Integers, clusters: list[Cluster]) -> _Statistics:
@@ -163,7 +163,7 @@ def _described(values: Floats) -> tuple[float, float, float]:
     ordered, mean, count = np.sort(values), values.mean(), len(values)
     spread = np.linalg.norm(values - mean) / np.sqrt(max(count - 1, 1))
     median = (ordered[count // 2] + ordered[(count - 1) // 2]) / 2
-    return median, _ratio(spread, mean), spread / np.sqrt(count)
+    return median, ratio(spread, mean), spread / np.sqrt(count)
 
 
 def _against(found: _Clustering, infiltrated: Flags, distances: Floats | None, area: int) -> _Statistics:
@@ -174,7 +174,7 @@ def _against(found: _Clustering, infiltrated: Flags, distances: Floats | None, a
         infiltrated & ~clustered,
         clustered & ~infiltrated,
     )
-    shares = dict(zip(_OVERLAP, (_ratio(_count(part), area) for part in parts), strict=True))
+    shares = dict(zip(_OVERLAP, (ratio(_count(part), area) for part in parts), strict=True))
     if distances is None or not clustered.any():
         return shares | dict.fromkeys(_DISTANCES, np.nan)
     gaps, means = np.transpose(
@@ -187,19 +187,15 @@ def _unclustered(mask: Flags) -> _Statistics:
     count = _count(mask)
     spread = spread_of(mask[box_of(mask)]) if count > 1 else Spread(*[np.nan] * 4)
     return {
-        "pair_distance": _ratio(spread.every, count * (count - 1)),
-        "nearest_distance": _ratio(spread.nearest, count),
+        "pair_distance": ratio(spread.every, count * (count - 1)),
+        "nearest_distance": ratio(spread.nearest, count),
         "c_index": _c_index(spread),
     }
 
 
 def _c_index(spread: Spread) -> float:
-    return _ratio(spread.every - spread.nearest, spread.farthest - spread.nearest)
+    return ratio(spread.every - spread.nearest, spread.farthest - spread.nearest)
 
 
 def _count(mask: Flags) -> int:
     return int(np.count_nonzero(mask))
-
-
-def _ratio(part: float, whole: float) -> float:
-    return float(part / whole) if whole else np.nan

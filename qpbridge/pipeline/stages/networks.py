@@ -143,7 +143,7 @@ def _nest(state: State) -> tuple[Nested, list[pd.DataFrame]]:
 
     def assigned(numbers: Any) -> pd.Series:
         """A region outside the cohort goes with its patient, if they have one inside."""
-        by_patient = pd.Series(numbers, rows["patient"].array).loc[lambda n: n >= 0].groupby(level=0).first()
+        by_patient = pd.Series(numbers, rows["patient"].array).groupby(level=0).first()
         return patients.map(by_patient).fillna(nesting.final).astype(int)
 
     nested = Nested(
@@ -174,7 +174,7 @@ def _train_all(
             tasks[name, number] = partial(task, Known(cache.workspace(task_key(task)), None))
         if waiting := sum(not state.runner.has(tasks[name, n]) for n in range(len(trainings))):
             arrays = [sections[region].tilings[name].inputs for region in trainings[final].index]
-            tiles = sum(min(array.rows, training.tiles_per_patient or array.rows) for array in arrays)
+            tiles = sum(min(array.rows, training.tiles_per_patient) for array in arrays)
             shape = arrays[0].load().shape[1:]
             seconds += waiting * networks.estimate_seconds(architecture, tiles, shape, training)
     if seconds:
