@@ -2,9 +2,12 @@
 
 from typing import Protocol
 
+import numpy as np
+
 from qpanalysis.arrays import Rgb
 
 Bounds = tuple[float, float, float, float]  # left, top, right, bottom
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # the weights of red, green and blue in grey
 
 
 class PixelSource(Protocol):

@@ -74,6 +74,24 @@ def mask_of(
     return np.logical_xor.accumulate(toggles, axis=1)[:, :-1]
 
 
+def covered_share(bounds: Floats, shape: shapely.Geometry) -> Floats:
+    """The share in the shape of each box, given as rows of left, top, right, bottom."""
+    shares = np.zeros(len(bounds))
+    if shape.is_empty or not len(bounds):
+        return shares
+    # A row at a time, so that each tile meets only a strip of an intricate shape.
+    order = np.argsort(bounds[:, 1], kind="stable")
+    for row in np.split(order, np.flatnonzero(np.diff(bounds[order, 1])) + 1):
+        strip = shape & shapely.box(*bounds[row, :2].min(axis=0), *bounds[row, 2:].max(axis=0))
+        tiles = shapely.box(*bounds[row].T)
+        shapely.prepare(strip)
+        whole = shapely.covers(strip, tiles)
+        cut = shapely.intersects(strip, tiles) & ~whole
+        shares[row[whole]] = 1
+        shares[row[cut]] = shapely.area(shapely.intersection(strip, tiles[cut])) / shapely.area(tiles[cut])
+    return shares
+
+
 def area_of(shape: shapely.Geometry) -> shapely.Geometry:
     """The valid, polygonal part of any shape."""
     parts = shapely.get_parts(shapely.get_parts(shapely.make_valid(shape)))

@@ -18,6 +18,7 @@ from qpanalysis.segmentation.stains import STANDARD_VECTORS
 
 GLASS = np.array([244, 243, 245])
 _FIELD_UM = 2.0  # the architecture is drawn at this pixel size
+_PITCH_PX = 28.0  # from core to core, on an array's overview
 
 
 class Picture:
@@ -99,10 +100,7 @@ class SimulatedCore:
         on_image = pose(centres) / pixel_size_um + side / 2
         labels = stamp_nuclei(stains, on_image, radii / pixel_size_um, stretch, nuclear, generator)
 
-        stains *= 1 + 0.06 * generator.standard_normal(stains.shape[:2], np.float32)[..., None]
-        vectors = STANDARD_VECTORS["he" if positive_share is None else "hdab"]
-        light = np.exp(stains @ (-np.log(10) * vectors).astype(np.float32)) * GLASS.astype(np.float32)
-        image = (light + 0.5).astype(np.uint8)
+        image = scanned(stains, STANDARD_VECTORS["he" if positive_share is None else "hdab"], generator)
         return SimulatedSection(image, pose(centres), classes.tolist(), positive, labels)
 
     def _nuclei(self, generator: np.random.Generator) -> tuple[Floats, NDArray[np.str_]]:
@@ -136,7 +134,7 @@ class SimulatedArray:
     present: Flags  # rows × columns
 
 
-def simulate_array(seed: int, *, shortest_wave: float = 12.0, pitch_px: float = 28.0) -> SimulatedArray:
+def simulate_array(seed: int) -> SimulatedArray:
     """An overview of a turned, sheared and bent array, with empty rows, lost and broken cores, and specks."""
     generator = np.random.default_rng(seed)
     rows, columns = generator.integers(6, 14, 2)
@@ -146,31 +144,38 @@ def simulate_array(seed: int, *, shortest_wave: float = 12.0, pitch_px: float = 
         present[:, generator.integers(1, columns - 1)] = False
 
     y, x = np.indices((rows, columns)) * np.array([generator.uniform(0.9, 1.15), 1])[:, None, None]
-    # Each axis bows by up to half a step, in a wave of `shortest_wave` to 30 steps.
+    # Each axis bows by up to half a step, in a wave of 12 to 30 steps.
     bend_x, bend_y = (
         generator.uniform(0, 0.5)
-        * np.sin(2 * np.pi * (along / generator.uniform(shortest_wave, 30) + generator.random()))
+        * np.sin(2 * np.pi * (along / generator.uniform(12, 30) + generator.random()))
         for along in (y, x)
     )
     points = x + bend_x + generator.normal(0, 0.03) * y + 1j * (y + bend_y)
     points += generator.normal(0, 0.04, (rows, columns, 2)) @ np.array([1, 1j])
-    points *= pitch_px * np.exp(1j * np.radians(generator.uniform(-20, 20)))
-    centres = np.dstack([points.real - points.real.min(), points.imag - points.imag.min()]) + 1.5 * pitch_px
+    points *= _PITCH_PX * np.exp(1j * np.radians(generator.uniform(-20, 20)))
+    centres = np.dstack([points.real - points.real.min(), points.imag - points.imag.min()]) + 1.5 * _PITCH_PX
 
-    width, height = (centres.max(axis=(0, 1)) + 1.5 * pitch_px).astype(int)
+    width, height = (centres.max(axis=(0, 1)) + 1.5 * _PITCH_PX).astype(int)
     density = np.zeros((height, width))
-    radius = generator.uniform(0.3, 0.42) * pitch_px
+    radius = generator.uniform(0.3, 0.42) * _PITCH_PX
     for x0, y0 in centres[present]:
         row, column = draw.disk((y0 - 0.5, x0 - 0.5), radius)
         across = ((column - x0 + 1j * (row - y0)) * np.exp(2j * np.pi * generator.random())).real
         left = across < radius * (generator.uniform(-0.2, 0.6) if generator.random() < 0.12 else 2)
         density[row[left], column[left]] = generator.uniform(0.05, 0.4)
     for x0, y0 in generator.uniform(0, [width, height], (10, 2)):
-        density[draw.disk((y0, x0), 0.06 * pitch_px, shape=density.shape)] = 0.5
+        density[draw.disk((y0, x0), 0.06 * _PITCH_PX, shape=density.shape)] = 0.5
     density *= generator.lognormal(0, 0.2, density.shape)
     light = GLASS * 10 ** -(density[..., None] * STANDARD_VECTORS["he"].mean(axis=0))
     light += generator.normal(0, 1, light.shape)
     return SimulatedArray(light.round().clip(0, 255).astype(np.uint8), centres, present)
+
+
+def scanned(stains: Floats, vectors: Floats, generator: np.random.Generator) -> Rgb:
+    """The image, with noise, of these amounts of two stains on glass."""
+    stains = stains * (1 + 0.06 * generator.standard_normal(stains.shape[:2], np.float32)[..., None])
+    light = np.exp(stains @ (-np.log(10) * vectors).astype(np.float32)) * GLASS.astype(np.float32)
+    return np.asarray((light + 0.5).astype(np.uint8))
 
 
 def stamp_nuclei(

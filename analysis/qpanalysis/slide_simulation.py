@@ -10,7 +10,7 @@ from scipy import ndimage
 from qpanalysis.arrays import Floats, Rgb
 from qpanalysis.segmentation.stains import STANDARD_VECTORS
 from qpanalysis.shapes import mask_outline
-from qpanalysis.simulation import GLASS, stamp_nuclei
+from qpanalysis.simulation import scanned, stamp_nuclei
 
 _FIELD_UM = 4.0  # the architecture is drawn at this pixel size
 _SPACING_UM = 11.5  # of the nuclei in a nest
@@ -83,8 +83,6 @@ def simulate_slide(
     scatter(16, stroma, histology.desmoplasia, 2.5, 2.8, 0.62)
     scatter(7, aggregates, 0.9, 2.4, 1.05, 1.0)
 
-    stains *= 1 + 0.06 * generator.standard_normal(stains.shape[:2], np.float32)[..., None]
     vectors = STANDARD_VECTORS["he"] * np.array(histology.staining)[:, None]
-    light = np.exp(stains @ (-np.log(10) * vectors).astype(np.float32)) * GLASS.astype(np.float32)
     shapes = (mask_outline(field > 0, (0, 0), side_px / side) for field in (tumour, aggregates))
-    return SimulatedSlide((light + 0.5).astype(np.uint8), *shapes)
+    return SimulatedSlide(scanned(stains, vectors, generator), *shapes)

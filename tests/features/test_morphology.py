@@ -4,7 +4,7 @@ import shapely
 from shapely import affinity
 from skimage import measure
 
-from qpanalysis.features import Sample, describe_shapes, find_feature_set, morphology_features
+from qpanalysis.features import Sample, describe_shapes, find_feature_set
 
 
 def blob(radius, vertices=720):
@@ -166,7 +166,8 @@ def test_shapes_without_area_are_missing():
     flat = shapely.Polygon([(0, 0), (1, 1), (2, 2)])
     shapes = [None, shapely.Point(0, 0), shapely.Polygon(), flat, CIRCLE.exterior]
     assert describe_shapes(shapes).isna().all(axis=None)
-    assert np.isnan(list(morphology_features([]).values())).all()
+    nothing = Sample(CIRCLE, np.empty((0, 2)), nuclei_um=[])
+    assert np.isnan([*find_feature_set("morphology").compute(nothing).features.values()]).all()
 
 
 def test_awkward_outlines_keep_their_area_and_describe_their_largest_part():
@@ -186,4 +187,3 @@ def test_summaries_overall_and_by_class():
     assert features["morphology.area_um2.A.mean"] == 10
     assert features["morphology.area_um2.A.cov"] == pytest.approx(72**0.5 / 10)
     assert np.isnan([features["morphology.area_um2.B.cov"], features["morphology.area_um2.C.mean"]]).all()
-    assert morphology_features(squares).items() & features.items() >= {("morphology.area_um2.min", 4)}

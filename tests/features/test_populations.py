@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import spearmanr
 from spatial_cases import WINDOWS, scatter
 
-from qpanalysis.features import MarkerSection, Sample, find_feature_set, ihc_features, population_features
+from qpanalysis.features import MarkerSection, Sample, find_feature_set
 from qpanalysis.features.populations import default_doc_threshold
 from qpanalysis.spatial import colocalisation, colocalisation_threshold, mixing, spatial_entropy
 
@@ -13,6 +13,10 @@ WINDOW = WINDOWS["concave"]
 POINTS = scatter(WINDOW, 120)
 CODES = np.arange(120) % 4 % 3
 FIELD = shapely.box(0, 0, 500, 500)
+
+
+def populations_of(points, classes, names, window):
+    return find_feature_set("populations").compute(Sample(window, points, classes, names)).features
 
 
 @pytest.mark.filterwarnings("ignore:An input array is constant")
@@ -61,7 +65,7 @@ def test_entropy_agrees_with_the_full_distance_matrix(monkeypatch):
 
 def test_counts_follow_their_definitions():
     classes = [["A", "B", None][code] for code in CODES]
-    features = population_features(POINTS, classes, ["A", "B", "C"], WINDOW)
+    features = populations_of(POINTS, classes, ["A", "B", "C"], WINDOW)
     assert features["populations.density_per_mm2"] == pytest.approx(120e6 / WINDOW.area)
     assert features["populations.fraction.A"] == pytest.approx(2 / 3)
     assert features["populations.fraction.C"] == features["populations.neighbours.A.C"] == 0
@@ -73,7 +77,7 @@ def test_counts_follow_their_definitions():
 
 
 def test_unclassified_cells_say_nothing_of_the_classes():
-    features = population_features(POINTS, [None] * 120, ["A", "B"], WINDOW)
+    features = populations_of(POINTS, [None] * 120, ["A", "B"], WINDOW)
     assert [name for name, value in features.items() if not np.isnan(value)] == [
         "populations.density_per_mm2"
     ]
@@ -81,7 +85,7 @@ def test_unclassified_cells_say_nothing_of_the_classes():
 
 @pytest.mark.parametrize("count", [4, 5])
 def test_pair_statistics_need_five_cells_of_each_class(count):
-    features = population_features(POINTS, ["A"] * count + ["B"] * (120 - count), ["A", "B"], WINDOW)
+    features = populations_of(POINTS, ["A"] * count + ["B"] * (120 - count), ["A", "B"], WINDOW)
     for name in ("cross_k_area.{}", "doc.{}.mean", "colocalised_fraction.{}"):
         for pair in ("A.B", "B.A"):
             assert np.isnan(features[f"populations.{name.format(pair)}"]) == (count < 5)
@@ -111,11 +115,11 @@ def test_markers_are_compared_on_the_tissue_they_share():
     first, second = scatter(left, 400, 1), scatter(right, 400, 2)
     positive = np.arange(400) < 300
     sections = {"Ki67": MarkerSection(first, positive, left), "P53": MarkerSection(second, positive, right)}
-    features = ihc_features(sections)
+    features = find_feature_set("ihc").compute(Sample(FIELD, sections=sections)).features
     assert features["ihc.density_per_mm2.Ki67"] == pytest.approx(300 / 0.2)
     assert features["ihc.positive_fraction.P53"] == 0.75
     both = np.concatenate([first[:300], second[:300]])
-    expected = population_features(both, ["A"] * 300 + ["B"] * 300, ["A", "B"], shared)
+    expected = populations_of(both, ["A"] * 300 + ["B"] * 300, ["A", "B"], shared)
     assert features["ihc.cross_k_area.Ki67.P53"] == pytest.approx(expected["populations.cross_k_area.A.B"])
     assert features["ihc.cross_k_area.P53.Ki67"] == pytest.approx(expected["populations.cross_k_area.B.A"])
     narrowed = find_feature_set("ihc").compute(Sample(shared, sections=sections)).features

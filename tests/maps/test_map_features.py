@@ -10,7 +10,7 @@ from sklearn.cluster import DBSCAN
 from qpanalysis import maps
 from qpanalysis.errors import AnalysisError
 from qpanalysis.maps import MapSettings, map_features
-from qpanalysis.maps.clusters import distances_to_others, spread_of
+from qpanalysis.maps.distances import distances_to_others, spread_of
 
 
 def random_masks(count):

@@ -93,12 +93,6 @@ def test_sections_that_are_all_alike_stay_one_group(seed):
     assert len(group_sections(areas(seed, drift=0)).groups) == 1
 
 
-def test_a_number_of_groups_can_be_asked_for():
-    assert len(group_sections(areas(0), count=3).groups) == 3
-    with pytest.raises(AnalysisError, match="name the groups"):
-        group_sections(areas(0), count=10)
-
-
 @pytest.mark.parametrize("table", [areas(0, (2, 1)), areas(0)[:5], areas(0) * np.nan, areas(0, (1,))])
 def test_too_little_to_group_is_one_group(table):
     found = group_sections(table)

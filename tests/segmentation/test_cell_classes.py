@@ -15,8 +15,8 @@ from qpanalysis.segmentation import (
     MarkedField,
     cell_features,
     check_segmentation,
-    classify_he,
     find_nuclei,
+    he_classifier,
     held_out_accuracy,
     label_cells,
     match_marks,
@@ -37,6 +37,9 @@ def discs(*xs):
 
 
 def test_the_shipped_classifier_types_simulated_cells():
+    def classify_he(*cells):
+        return he_classifier().predict(cell_features(*cells))
+
     nuclei, intensities, classes = simulated_cells(1)
     assert balanced_accuracy_score(classes, classify_he(nuclei, intensities)) > 0.85
     assert len(classify_he(nuclei[:0], intensities[:0])) == 0

@@ -2,10 +2,8 @@
 
 from qpanalysis.features.catalogue import BUILT_IN_SETS, find_feature_set
 from qpanalysis.features.feature_set import Feature, FeatureSet, Result, Settings
-from qpanalysis.features.ihc import ihc_features
-from qpanalysis.features.morphology import describe_shapes, morphology_features
+from qpanalysis.features.morphology import describe_shapes
 from qpanalysis.features.names import ascii_names
-from qpanalysis.features.populations import population_features
 from qpanalysis.features.sample import MarkerSection, Sample
 from qpanalysis.features.texture import describe_tiles
 
@@ -21,7 +19,4 @@ __all__ = [
     "describe_shapes",
     "describe_tiles",
     "find_feature_set",
-    "ihc_features",
-    "morphology_features",
-    "population_features",
 ]

@@ -42,7 +42,7 @@ def embed_tiles(
 
     tiles = read_tiles(source, bounds, round(settings.tile_um / settings.pixel_size_um))
     return settings.network.embed(
-        tiles if vectors is None else (normalise_macenko(t, vectors) for t in tiles)
+        tiles if vectors is None else (normalise_macenko(tile, vectors) for tile in tiles)
     )
 
 

@@ -1,7 +1,6 @@
 """Marker-positive cells on serial sections, once these share a frame."""
 
 import itertools
-from collections.abc import Mapping
 
 import numpy as np
 import shapely
@@ -17,13 +16,6 @@ from qpanalysis.shapes import area_of
 class IhcSettings(Settings):
     radius_um: float = Field(20.0, gt=0, le=1000)
     """The cross-K area runs from 0 to this radius."""
-
-
-def ihc_features(sections: Mapping[str, MarkerSection], *, radius_um: float = 20.0) -> dict[str, float]:
-    """The features of the `ihc` set, on all of each section's tissue."""
-    everywhere = shapely.union_all([shapely.Polygon(), *(s.window_um.envelope for s in sections.values())])
-    sample = Sample(everywhere, sections=sections)
-    return IHC.compute(sample, {"radius_um": radius_um}).features if sections else {}
 
 
 def _within(section: MarkerSection, window_um: shapely.Geometry) -> MarkerSection:

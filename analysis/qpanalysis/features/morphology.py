@@ -8,7 +8,7 @@ from qpanalysis.arrays import Floats, Shapes
 from qpanalysis.features.feature_set import Feature, FeatureSet, Result, Settings
 from qpanalysis.features.outline_geometry import measure_rings
 from qpanalysis.features.sample import Sample
-from qpanalysis.features.summaries import WITH_COV, WITH_SD, summarise, summarise_by_class
+from qpanalysis.features.summaries import WITH_COV, WITH_SD, summarise_by_class
 from qpanalysis.shapes import area_of
 
 _DESCRIPTORS = {  # unit and definition
@@ -51,15 +51,6 @@ def describe_shapes(shapes_um: Shapes) -> pd.DataFrame:
     for start in range(0, len(shapes), _SHAPES_AT_ONCE):
         table[start : start + _SHAPES_AT_ONCE] = _describe(shapes[start : start + _SHAPES_AT_ONCE].copy())
     return pd.DataFrame(table, columns=[*_DESCRIPTORS, "orientation_deg"], copy=False)
-
-
-def morphology_features(nuclei_um: Shapes) -> dict[str, float]:
-    """The features of the `morphology` set, over all these nuclei."""
-    shapes = describe_shapes(nuclei_um)
-    features: dict[str, float] = {}
-    for name in _DESCRIPTORS:
-        features |= summarise(f"morphology.{name}", shapes[name].to_numpy(), _summaries(name))
-    return features
 
 
 def _describe(shapes: Shapes) -> Floats:

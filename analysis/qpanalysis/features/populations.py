@@ -2,14 +2,13 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import shapely
 from pydantic import Field
 
-from qpanalysis.arrays import Floats, Integers
+from qpanalysis.arrays import Floats, Integers, ratio
 from qpanalysis.features.feature_set import Feature, FeatureSet, Result, Settings
 from qpanalysis.features.names import ascii_names
 from qpanalysis.features.sample import Sample, density_per_mm2
@@ -36,19 +35,6 @@ class PopulationSettings(Settings):
     doc_threshold: float | None = Field(None, ge=-1, le=1)
     """The DoC from which a cell is colocalised. Unless set, it is the score that 90% of a fixed, simulated
     random pattern of 500 cells/mm² reach against a copy shifted by 10 µm: 0.47 at the default radius."""
-
-
-def population_features(
-    points_um: Floats,
-    classes: Sequence[str | None],
-    class_names: Sequence[str],
-    window_um: shapely.Geometry,
-    *,
-    radius_um: float = 20.0,
-) -> dict[str, float]:
-    """The features of the `populations` set."""
-    sample = Sample(window_um, points_um, classes, class_names)
-    return POPULATIONS.compute(sample, {"radius_um": radius_um}).features
 
 
 def cross_k_areas(
@@ -86,7 +72,7 @@ def _populations(sample: Sample, settings: PopulationSettings) -> Result:
     counts = np.full(len(names), np.nan) if unclassified else np.bincount(codes, minlength=len(names))
     for name, count in zip(names, counts, strict=True):
         features[f"density_per_mm2.{name}"] = density_per_mm2(count, window)
-        features[f"fraction.{name}"] = count / len(rows) if len(rows) else np.nan
+        features[f"fraction.{name}"] = ratio(count, len(rows))
     features["spatial_entropy"] = spatial_entropy(points, codes)
 
     areas = cross_k_areas(points, codes, len(names), window, settings.radius_um)

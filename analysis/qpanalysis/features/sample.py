@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from qpanalysis.arrays import Flags, Floats, Integers, Shapes
+from qpanalysis.arrays import Flags, Floats, Integers, Shapes, ratio
 from qpanalysis.errors import AnalysisError
 from qpanalysis.pixels import PixelSource
 from qpanalysis.shapes import area_of
@@ -88,4 +88,4 @@ class Sample:
 
 
 def density_per_mm2(count: float, window_um: shapely.Geometry) -> float:
-    return float(count / window_um.area * 1e6) if window_um.area > 0 else np.nan
+    return ratio(count, window_um.area) * 1e6

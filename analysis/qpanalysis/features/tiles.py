@@ -11,10 +11,11 @@ from qpanalysis.arrays import Flags, Floats, Rgb, Shapes
 from qpanalysis.features.feature_set import Settings
 from qpanalysis.features.level_counts import LEVELS, MASKED
 from qpanalysis.features.sample import Sample
+from qpanalysis.pixels import LUMA
+from qpanalysis.shapes import covered_share
 
 Colour = tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat]
 
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _TILES_FOR_STRENGTH = 32
 _WEAKEST_STAIN = 0.05  # optical density; a stain that is all but absent must not have its noise blown up
 
@@ -61,7 +62,7 @@ def grey_tiles(sample: Sample, settings: TextureSettings) -> Iterator[NDArray[np
         light: Floats = rgb / np.float32(255)
         if stains is not None:
             light = np.exp(np.tensordot(stains.separate(rgb), absorption, axes=(0, 0)))
-        levels = np.minimum(np.minimum(light, 1) @ _LUMA * LEVELS, LEVELS - 1).astype(np.uint8)
+        levels = np.minimum(np.minimum(light, 1) @ LUMA * LEVELS, LEVELS - 1).astype(np.uint8)
         yield np.where(inside, levels, np.uint8(MASKED))
 
 
@@ -73,14 +74,8 @@ def _squares(window: shapely.Geometry, side_um: float, min_tissue: float) -> Sha
     x, y = (
         axis.ravel() for axis in np.meshgrid(np.arange(left, right, side_um), np.arange(top, bottom, side_um))
     )
-    squares = shapely.box(x, y, x + side_um, y + side_um)
-    shapely.prepare(window)
-    kept = shapely.covers(window, squares)
-    cut = ~kept & shapely.intersects(window, squares)
-    kept[cut] = shapely.area(shapely.intersection(window, squares[cut])) >= min_tissue * side_um**2 * (
-        1 - 1e-9
-    )
-    return np.asarray(squares[kept])
+    bounds = np.column_stack([x, y, x + side_um, y + side_um])
+    return np.asarray(shapely.box(*bounds[covered_share(bounds, window) >= min_tissue * (1 - 1e-9)].T))
 
 
 def _mask(window: shapely.Geometry, square: shapely.Polygon, side: int) -> Flags:

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 from scipy import ndimage
-from skimage import filters, segmentation
+from skimage import filters
 
 from qpanalysis.arrays import Flags, Floats, Integers, Rgb
 from qpanalysis.colour import grey
 from qpanalysis.features.invasion_settings import InvasionSettings
 from qpanalysis.invasion.lighting import evenly_lit
 from qpanalysis.segmentation.stains import STANDARD_VECTORS, Stains, blank_unscanned
+from qpanalysis.segmentation.watershed import split_clumps
 
 _STAINS = Stains(np.full(3, 255.0), STANDARD_VECTORS["he"])
 _COARSE = 4  # wide blurs are made on a picture this many times smaller
@@ -68,13 +69,7 @@ def find_masks(image: Rgb, inside: Flags, nests: Flags | None, settings: Invasio
 
 def grown(mask: Flags, reach: int) -> Flags:
     """Widened by a square."""
-    for _ in range(2):
-        before, mask = mask, mask.copy()
-        for step in range(1, reach + 1):
-            mask[step:] |= before[:-step]
-            mask[:-step] |= before[step:]
-        mask = mask.T
-    return mask
+    return np.asarray(ndimage.maximum_filter(mask, 2 * reach + 1))
 
 
 def pieces(mask: Flags, least: float, most: float, touching: Flags | None = None) -> Integers:
@@ -144,7 +139,5 @@ def _nuclei(haematoxylin: Floats, tissue: Flags, settings: InvasionSettings) -> 
     dark &= smooth > _blurred(smooth, _NUCLEUS_REACH_UM / um, 2) + _LEAST_CONTRAST
     holes = pieces(~dark, 0, settings.nucleus_um2[1] / um**2 / 4) > 0
     dark |= holes & tissue
-    depth = ndimage.gaussian_filter(ndimage.distance_transform_edt(dark).astype(np.float32), 1)
-    summits = dark & (depth == ndimage.maximum_filter(depth, 2 * round(_SEED_SPACING_UM / um) + 1))
-    labels = segmentation.watershed(-depth, ndimage.label(summits, _TOUCHING)[0], mask=dark)
+    labels = split_clumps(dark, 1, _SEED_SPACING_UM / um)
     return _sized(labels, *(area / um**2 for area in settings.nucleus_um2))

@@ -10,16 +10,8 @@ from scipy import ndimage
 from qpanalysis.arrays import Flags, Floats, Integers, ratio
 from qpanalysis.errors import AnalysisError
 from qpanalysis.features import Settings
-from qpanalysis.maps.clusters import (
-    MOST_EPS,
-    Cluster,
-    Spread,
-    box_of,
-    distances_to_others,
-    each_cluster,
-    find_clusters,
-    spread_of,
-)
+from qpanalysis.maps.clusters import MOST_EPS, Cluster, box_of, each_cluster, find_clusters
+from qpanalysis.maps.distances import Spread, distances_to_others, spread_of
 from qpanalysis.maps.painting import combine
 from qpanalysis.patches import SCALES
 
@@ -159,7 +151,7 @@ def _values(clusters: list[Cluster], layer: Floats) -> _Statistics:
 
 
 def _described(values: Floats) -> tuple[float, float, float]:
-    """The median, the coefficient of variation and the standard error."""
+    """The median, the coefficient of variation and the standard error, sooner than by NumPy's own."""
     ordered, mean, count = np.sort(values), values.mean(), len(values)
     spread = np.linalg.norm(values - mean) / np.sqrt(max(count - 1, 1))
     median = (ordered[count // 2] + ordered[(count - 1) // 2]) / 2

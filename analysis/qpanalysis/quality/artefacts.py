@@ -10,6 +10,7 @@ from qpanalysis.errors import AnalysisError
 from qpanalysis.pixels import downsample_to_fit
 from qpanalysis.registration.sections import TissueSection
 from qpanalysis.segmentation.stains import mean_density, optical_density
+from qpanalysis.shapes import mask_of
 
 _FOLD_PIXEL_UM = 4.0
 _FOLD_DENSITY = 1.5  # times the usual; two layers give 2, and three 3
@@ -43,9 +44,7 @@ def folded_share(section: TissueSection) -> float:
     bounds = section.tissue.bounds
     downsample = max(_FOLD_PIXEL_UM / _pixel_size_um(section), downsample_to_fit(bounds, 2048))
     density = optical_density(section.source.read(bounds, downsample), section.background)
-    y, x = (np.indices(density.shape[:2]) + 0.5) * downsample
-    shapely.prepare(section.tissue)
-    tissue = shapely.contains_xy(section.tissue, x + bounds[0], y + bounds[1])
+    tissue = mask_of(section.tissue, bounds[:2], downsample, density.shape[:2])
     if not tissue.any():
         return np.nan
     # Both ranks pass over single nuclei, while a fold darkens everything. The lower, smoothed more, also

@@ -3,8 +3,7 @@
 from qpanalysis.registration.grids import GridMatch, Placement, match_cores, match_layouts
 from qpanalysis.registration.groups import SectionGroups, group_sections
 from qpanalysis.registration.pairs import Method, Registration, assess, register
-from qpanalysis.registration.results import overlay, shared_tissue
-from qpanalysis.registration.rigid import register_rigid
+from qpanalysis.registration.pictures import overlay
 from qpanalysis.registration.sections import TissueSection
 from qpanalysis.registration.transforms import Rigid, Transform
 from qpanalysis.registration.verdict import Verdict, VerdictLimits, dice
@@ -27,6 +26,4 @@ __all__ = [
     "match_layouts",
     "overlay",
     "register",
-    "register_rigid",
-    "shared_tissue",
 ]

@@ -14,10 +14,10 @@ from qpanalysis.arrays import Integers
 from qpanalysis.errors import AnalysisError
 from qpanalysis.registration.pairs import register
 from qpanalysis.registration.sections import TissueSection
+from qpanalysis.segmentation.cores import MOST_CORES
 
 Place = tuple[int, int]  # row, column
 
-MOST_CORES = 3000
 _MOST_UNMATCHED_SHARE = 0.2
 _PLACEMENTS_TRIED = 24
 _PROBES = 6

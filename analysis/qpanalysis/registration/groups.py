@@ -25,14 +25,12 @@ class SectionGroups:
     between: float  # and of those in different groups
 
 
-def group_sections(
-    areas: pd.DataFrame, *, references: Sequence[str] = (), count: int | None = None, seed: int = 0
-) -> SectionGroups:
+def group_sections(areas: pd.DataFrame, *, references: Sequence[str] = (), seed: int = 0) -> SectionGroups:
     """Group the columns of a table of tissue areas that has a row for each core, NaN or 0 where it is lost.
 
-    t-SNE and k-means always find groups. Unless `count` asks for a number, they stand only if areas correlate
-    clearly better within them than between them; otherwise all the sections are one group. A group's
-    reference is the first of `references` in it, or else the section most like the others.
+    t-SNE and k-means always find groups. They stand only if areas correlate clearly better within them
+    than between them; otherwise all the sections are one group. A group's reference is the first of
+    `references` in it, or else the section most like the others.
     """
     if not areas.columns.is_unique or areas.columns.empty:
         raise AnalysisError("the table of areas needs one column for each section, each with its own name")
@@ -43,16 +41,11 @@ def group_sections(
     enough = (
         len(sections) >= _FEWEST_SECTIONS and len(complete) >= _FEWEST_CORES and (complete.std() > 0).all()
     )
-    if count not in (None, 1) and not (enough and count in range(2, len(sections))):
-        raise AnalysisError(
-            f"{count} groups cannot be found among {len(sections)} sections with {len(complete)} cores "
-            "on all of them; name the groups instead"
-        )
     reason = f"one group: grouping needs {_FEWEST_SECTIONS} sections and {_FEWEST_CORES} varied cores on all"
     if enough:
         profiles = ((complete - complete.mean()) / complete.std()).to_numpy().T
-        embedding, found = _cluster(profiles, count, seed)
-        if count or _separation(profiles, found) >= _LEAST_T:
+        embedding, found = _cluster(profiles, seed)
+        if _separation(profiles, found) >= _LEAST_T:
             labels, reason = found, f"found by t-SNE and k-means on the areas of {len(complete)} cores"
         else:
             reason = "one group: areas correlate no better within the groups found than between them"
@@ -73,7 +66,7 @@ def group_sections(
     )
 
 
-def _cluster(profiles: Floats, count: int | None, seed: int) -> tuple[Floats, Integers]:
+def _cluster(profiles: Floats, seed: int) -> tuple[Floats, Integers]:
     """The embedding, and of its k-means partitions the one with the best silhouette on the areas."""
     from sklearn.cluster import KMeans
     from sklearn.manifold import TSNE
@@ -83,10 +76,8 @@ def _cluster(profiles: Floats, count: int | None, seed: int) -> tuple[Floats, In
     embedding = TSNE(
         perplexity=perplexity, method="exact", learning_rate=10, early_exaggeration=4, random_state=seed
     ).fit_transform(profiles)
-    counts = [count] if count else range(2, len(profiles) // 2 + 1)
+    counts = range(2, len(profiles) // 2 + 1)
     partitions = [KMeans(k, n_init=10, random_state=seed).fit_predict(embedding) for k in counts]
-    if count:
-        return embedding, partitions[0]
     return embedding, max(partitions, key=lambda labels: silhouette_score(profiles, labels))
 
 

@@ -44,7 +44,7 @@ def register(
         raise AnalysisError(f"there is no registration method {method!r}; use {', '.join(get_args(Method))}")
     portraits, scale = (Portrait(fixed), Portrait(moving)), known_scale(fixed, moving)
     if method == "mi2021":
-        fit = Fit(by_mutual_information(*portraits, scale or 1.0, any_angle=False))
+        fit = Fit(by_mutual_information(*portraits, scale or 1.0))
     else:
         fit = _best_start(*portraits, scale, method)
         for frame in portraits[0].frames[2:]:

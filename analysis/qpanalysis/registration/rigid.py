@@ -6,10 +6,9 @@ import numpy as np
 from scipy import optimize, special
 
 from qpanalysis.arrays import Floats, compiled
-from qpanalysis.errors import AnalysisError
 from qpanalysis.registration.rasters import blurred, gaussian
-from qpanalysis.registration.sections import COARSEST_SIDE, Frame, Portrait, TissueSection
-from qpanalysis.registration.transforms import Rigid, Transform, turn
+from qpanalysis.registration.sections import COARSEST_SIDE, Frame, Portrait
+from qpanalysis.registration.transforms import Transform, turn
 
 _LEVELS = 3
 _BINS = 50
@@ -19,17 +18,8 @@ _START_SHIFTS_PX = (0, -2, 2, -4, 4, -6, 6)
 _STARTS_REFINED = 4
 
 
-def register_rigid(fixed: TissueSection, moving: TissueSection) -> Rigid:
-    """The transform that takes µm on the moving slide to µm on the fixed one, at any angle."""
-    if fixed.pixel_size_um is None or moving.pixel_size_um is None:
-        raise AnalysisError("a transform in µm needs both pixel sizes; give them, or use register")
-    scale = moving.pixel_size_um / fixed.pixel_size_um
-    found = by_mutual_information(Portrait(fixed), Portrait(moving), scale, any_angle=True)
-    return Rigid(found.angle_deg, *(found.shift * fixed.pixel_size_um).tolist())
-
-
-def by_mutual_information(fixed: Portrait, moving: Portrait, scale: float, *, any_angle: bool) -> Transform:
-    """From aligned centres, through three resolutions. The paper starts upright; `any_angle` does not."""
+def by_mutual_information(fixed: Portrait, moving: Portrait, scale: float) -> Transform:
+    """From aligned centres and about upright, through three resolutions."""
     span = max(fixed.frames[0].span, moving.frames[0].span * scale)
     centres = fixed.frames[0].centre, moving.frames[0].centre
     # A pose is an angle in degrees and a shift in coarse pixels: at the rim, either moves about as far.
@@ -40,7 +30,7 @@ def by_mutual_information(fixed: Portrait, moving: Portrait, scale: float, *, an
             _grey(fixed, Frame(centres[0], span, side)),
             _grey(moving, Frame(centres[1], span / scale, side)),
         )
-        poses = poses or _best_starts(*images, 180 if any_angle else _UPRIGHT_WITHIN_DEG)
+        poses = poses or _best_starts(*images)
         poses = [min((_climb(*images, pose, level) for pose in poses), key=lambda found: found.fun).x]
     angle, *shift = poses[0]
     matched = centres[1] + np.array(shift) * span / scale / COARSEST_SIDE
@@ -56,10 +46,10 @@ def _grey(portrait: Portrait, frame: Frame) -> Floats:
     return np.asarray(grey / max(np.nanmax(grey), 1e-6))
 
 
-def _best_starts(fixed: Floats, moving: Floats, most_deg: int) -> list[Floats]:
+def _best_starts(fixed: Floats, moving: Floats) -> list[Floats]:
     """The best shift at each of the best angles. This stands in for the paper's random jumps."""
     best = []
-    for angle in range(-most_deg, most_deg + 1, _ANGLE_STEP_DEG):
+    for angle in range(-_UPRIGHT_WITHIN_DEG, _UPRIGHT_WITHIN_DEG + 1, _ANGLE_STEP_DEG):
         poses = [(angle, *shift) for shift in itertools.product(_START_SHIFTS_PX, repeat=2)]
         best.append(max((_mutual_information(fixed, moving, *pose), pose) for pose in poses))
     return [np.array(pose, float) for _, pose in sorted(best, reverse=True)[:_STARTS_REFINED]]

@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 from scipy import fft, ndimage
 
-from qpanalysis.arrays import Floats
+from qpanalysis.arrays import Floats, ratio
 from qpanalysis.registration.sections import Frame, Portrait, halved, known_scale
 from qpanalysis.registration.similarity import TILE_PX, best_shifts, describe, tile_scores
 from qpanalysis.registration.transforms import Transform
@@ -55,8 +55,7 @@ class View:
 
 def dice(first: shapely.Geometry, second: shapely.Geometry) -> float:
     """Twice the shared area over the sum of both areas; NaN if neither has any."""
-    total = first.area + second.area
-    return float(2 * first.intersection(second).area / total) if total else np.nan
+    return ratio(2 * first.intersection(second).area, first.area + second.area)
 
 
 def judge(fixed: Portrait, moving: Portrait, transform: Transform, limits: VerdictLimits) -> Verdict:

@@ -1,12 +1,7 @@
 """The built-in engine: from pixels to cores, tissue, stains and typed cells."""
 
 from qpanalysis.segmentation.agreement import Agreement, MarkedField, check_segmentation, match_marks
-from qpanalysis.segmentation.cell_types import (
-    classify_by_shape,
-    classify_he,
-    he_classifier,
-    label_cells,
-)
+from qpanalysis.segmentation.cell_types import classify_by_shape, he_classifier, label_cells
 from qpanalysis.segmentation.classifier import (
     CellClassifier,
     HeldOutAccuracy,
@@ -54,7 +49,6 @@ __all__ = [
     "cell_features",
     "check_segmentation",
     "classify_by_shape",
-    "classify_he",
     "dab_column",
     "dab_grades",
     "default_detector",

@@ -5,7 +5,6 @@ import json
 from importlib import resources
 
 import numpy as np
-import pandas as pd
 import shapely
 from numpy.typing import ArrayLike, NDArray
 
@@ -13,19 +12,14 @@ from qpanalysis.arrays import Shapes
 from qpanalysis.features.morphology import describe_shapes
 from qpanalysis.segmentation.agreement import match_marks
 from qpanalysis.segmentation.classifier import CellClassifier
-from qpanalysis.segmentation.descriptors import cell_features
 
 _LARGEST_LYMPHOCYTE_UM2 = 28.0  # a disc 6 µm across
 _SPINDLE_ELONGATION = 1.9
 
 
-def classify_he(nuclei_um: Shapes, intensities: pd.DataFrame) -> NDArray[np.object_]:
-    """`Tumor`, `Immune` or `Stroma` for the cells of one region, by the shipped H&E classifier."""
-    return he_classifier().predict(cell_features(nuclei_um, intensities))
-
-
 @functools.cache
 def he_classifier() -> CellClassifier:
+    """The shipped classifier of H&E cells as `Tumor`, `Immune` or `Stroma`."""
     return CellClassifier.from_dict(json.loads((resources.files(__package__) / "he_cells.json").read_bytes()))
 
 

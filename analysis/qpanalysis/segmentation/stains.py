@@ -89,8 +89,8 @@ def estimate_stains(source: PixelSource, background: Floats, kind: StainKind, pi
     """
     standard = STANDARD_VECTORS[kind]
     density = _sample_tissue(source, background, max(1, 1 / pixel_size_um))
-    extremes = extreme_vectors(density, density.T @ density)
-    plane = np.linalg.eigh(density.T @ density)[1][:, 1:]
+    plane = np.linalg.eigh(density.T @ density)[1][:, :0:-1]
+    extremes = _extreme_vectors(density, plane)
     extremes = extremes[np.argsort(extremes @ (standard[1] - standard[0]))]
     notes = []
     if kind == "hdab":
@@ -111,10 +111,9 @@ def estimate_stains(source: PixelSource, background: Floats, kind: StainKind, pi
     return Stains(background, extremes, tuple(notes))
 
 
-def extreme_vectors(density: Floats, scatter: Floats) -> Floats:
-    """The two unit rows between which 98% of the densities lie, in the main plane of a scatter matrix."""
-    plane = np.linalg.eigh(scatter)[1][:, :0:-1]
-    plane *= np.sign(plane[:, 0].sum())
+def _extreme_vectors(density: Floats, plane: Floats) -> Floats:
+    """The two unit rows between which 98% of the densities lie, in a plane whose main axis is first."""
+    plane = plane * np.sign(plane[:, 0].sum())
     along, across = (density @ plane).T
     limits = np.percentile(np.arctan2(across, along), [1, 99])
     return np.asarray(np.column_stack([np.cos(limits), np.sin(limits)]) @ plane.T)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 from skimage import segmentation
 
-from qpanalysis.arrays import Floats, Integers, Rgb, compiled
+from qpanalysis.arrays import Flags, Floats, Integers, Rgb, compiled
 from qpanalysis.segmentation.stains import StainKind, Stains
 from qpanalysis.segmentation.stars import Stars
 
@@ -36,10 +36,15 @@ def _label_nuclei(signal: Floats, threshold: float, um: float) -> Integers:
     # An edge lies halfway up the nearby peak, so that dark and pale nuclei are outlined alike.
     peak = ndimage.maximum_filter(coarse - background, int(8 / um) | 1)
     inside = ndimage.binary_fill_holes((height > threshold) & (height > peak / 2))
-    depth = ndimage.gaussian_filter(ndimage.distance_transform_edt(inside).astype(np.float32), 0.5 / um)
-    summits = inside & (depth == ndimage.maximum_filter(depth, 2 * round(_SEED_SPACING_UM / um) + 1))
+    return split_clumps(inside, 0.5 / um, _SEED_SPACING_UM / um)
+
+
+def split_clumps(mask: Flags, smoothing_px: float, spacing_px: float) -> Integers:
+    """Labels for a mask of nuclei, with one for each summit of the distance from its edge."""
+    depth = ndimage.gaussian_filter(ndimage.distance_transform_edt(mask).astype(np.float32), smoothing_px)
+    summits = mask & (depth == ndimage.maximum_filter(depth, 2 * round(spacing_px) + 1))
     seeds, _ = ndimage.label(summits, np.ones((3, 3)))
-    return np.asarray(segmentation.watershed(-depth, seeds, mask=inside), np.int32)
+    return np.asarray(segmentation.watershed(-depth, seeds, mask=mask), np.int32)
 
 
 @compiled

@@ -8,6 +8,7 @@ import shapely
 from qpanalysis.arrays import Floats, Rgb
 from qpanalysis.errors import AnalysisError
 from qpanalysis.pixels import PixelSource
+from qpanalysis.shapes import covered_share
 
 MOST_TILES = 5_000_000
 _GOLDEN = (5**0.5 - 1) / 2
@@ -44,23 +45,6 @@ def boxes(corner: Floats, counts: Floats, side_px: float) -> Floats:
         )
     corners = np.indices((int(counts[1]), int(counts[0]))).reshape(2, -1).T[:, ::-1] * side_px + corner
     return np.hstack([corners, corners + side_px])
-
-
-def covered_share(bounds: Floats, shape: shapely.Geometry) -> Floats:
-    shares = np.zeros(len(bounds))
-    if shape.is_empty or not len(bounds):
-        return shares
-    # A row at a time, so that each tile meets only a strip of an intricate shape.
-    order = np.argsort(bounds[:, 1], kind="stable")
-    for row in np.split(order, np.flatnonzero(np.diff(bounds[order, 1])) + 1):
-        strip = shape & shapely.box(*bounds[row, :2].min(axis=0), *bounds[row, 2:].max(axis=0))
-        tiles = shapely.box(*bounds[row].T)
-        shapely.prepare(strip)
-        whole = shapely.covers(strip, tiles)
-        cut = shapely.intersects(strip, tiles) & ~whole
-        shares[row[whole]] = 1
-        shares[row[cut]] = shapely.area(shapely.intersection(strip, tiles[cut])) / shapely.area(tiles[cut])
-    return shares
 
 
 def evenly(bounds: Floats, most: int) -> Floats:

@@ -8,11 +8,9 @@ from scipy import ndimage
 
 from qpanalysis.arrays import Flags, Floats, Integers, Rgb
 from qpanalysis.errors import AnalysisError
-from qpanalysis.pixels import PixelSource, downsample_to_fit, overview
-from qpanalysis.quality.artefacts import COARSEST_FOR_BLUR_UM, FOCUS_TILE_PX, judge_focus
-from qpanalysis.segmentation.stains import mean_density
+from qpanalysis.pixels import LUMA, PixelSource, downsample_to_fit, overview
 from qpanalysis.shapes import area_of, mask_outline
-from qpanalysis.tiling.grid import boxes, read_tiles
+from qpanalysis.tiling.focus import find_blur
 
 _PIXEL_SIZE_UM = 4.0
 _LARGEST_MASK_PX, _ROWS_AT_ONCE = 6144, 512
@@ -23,8 +21,6 @@ _LEAST_ROUGHNESS, _PALER_WITH_TEXTURE = 4, 25
 _NARROWEST_STROKE_UM, _WIDEST_STROKE_UM = 28.0, 1500.0
 _RED_UNDER_INK = 0.5  # of the tissue's usual
 _LEAST_CERTAIN = 0.2  # of a stroke that is followed
-_FOCUS_STEP_UM, _MOST_PROBES, _FEWEST_BLURRED = 200.0, 1500, 3
-_WHITE = np.full(3, 255.0)
 
 
 @dataclass(frozen=True)
@@ -82,7 +78,7 @@ def find_slide_tissue(
     solid = _without_small(~_without_small(~closed, least_px, keep_edge=True) & ~inked, least_px)
     inked &= ~_wide_parts(void, widest, margin=2 * stroke)
     tissue, ink = (area_of(mask_outline(mask, (left, top), step) & within) for mask in (solid, inked))
-    blurred = _blurred(source, pixel_size_um, tissue) if blur else shapely.Polygon()
+    blurred = find_blur(source, pixel_size_um, tissue) if blur else shapely.Polygon()
     return SlideTissue(area_of(tissue - blurred), ink, blurred)
 
 
@@ -91,7 +87,7 @@ def _classify(image: Rgb, palest: float) -> tuple[Flags, Flags, Flags, Integers]
     red, green, blue = np.moveaxis(image, 2, 0).astype(np.float32, order="C")
     brightest = np.maximum(np.maximum(red, green), blue)
     colour = brightest - np.minimum(np.minimum(red, green), blue)
-    grey = 0.299 * red + 0.587 * green + 0.114 * blue
+    grey = LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
     # Haematoxylin and eosin both absorb green most, which green ink, blue ink and yellowed glass do not.
     tint = (red + blue) / 2 - green
     textured = (_roughness(grey) >= _LEAST_ROUGHNESS) & (colour >= _LEAST_COLOUR) & (green < brightest)
@@ -139,29 +135,3 @@ def _without_small(mask: Flags, least_px: float, *, keep_edge: bool = False) -> 
         kept[np.r_[labels[0], labels[-1], labels[:, 0], labels[:, -1]]] = True
     kept[0] = False
     return np.asarray(kept[labels])
-
-
-def _blurred(source: PixelSource, pixel_size_um: float, tissue: shapely.Geometry) -> shapely.Geometry:
-    """Focus is probed on a lattice. A cell of it is blurred if most of the probes about it are."""
-    if tissue.is_empty or pixel_size_um > COARSEST_FOR_BLUR_UM:
-        return shapely.Polygon()
-    step = max(_FOCUS_STEP_UM / pixel_size_um, np.sqrt(tissue.area / _MOST_PROBES))
-    corner, far = np.reshape(tissue.bounds, (2, 2))
-    counts = np.ceil((far - corner) / step)
-    cells = boxes(corner, counts, step)
-    side = FOCUS_TILE_PX * max(1, 1 / pixel_size_um)
-    corners = np.rint((cells[:, :2] + cells[:, 2:] - side) / 2)
-    probes = np.hstack([corners, corners + side])
-    shapely.prepare(tissue)
-    if not (probed := shapely.covers(tissue, shapely.box(*probes.T))).any():
-        return shapely.Polygon()
-    tiles = np.array([*read_tiles(source, probes[probed], FOCUS_TILE_PX)])
-    soft, telling = judge_focus(mean_density(tiles, _WHITE))
-    votes = np.zeros((2, len(cells)))
-    votes[:, probed] = soft & telling, telling
-    near = ndimage.convolve(votes.reshape(2, *counts[::-1].astype(int)), np.ones((1, 3, 3)), mode="constant")
-    blurred = (near[0] >= _FEWEST_BLURRED) & (2 * near[0] > near[1])
-    # Its rim too: blurred probes, and cells at the tissue's edge that have no sharp probe about them.
-    rim = (votes[0] > 0).reshape(blurred.shape) | (near[0] == near[1])
-    blurred |= ndimage.maximum_filter(blurred, 3) & rim & (near[0] > 0)
-    return area_of(shapely.union_all(shapely.box(*cells[blurred.ravel()].round(3).T)) & tissue)
