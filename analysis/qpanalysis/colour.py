@@ -5,7 +5,7 @@ import shapely
 
 from qpanalysis.arrays import Floats, Rgb, compiled
 from qpanalysis.errors import AnalysisError
-from qpanalysis.pixels import PixelSource, downsample_to_fit
+from qpanalysis.pixels import LUMA, PixelSource, downsample_to_fit
 from qpanalysis.segmentation.stains import STANDARD_VECTORS
 from qpanalysis.shapes import mask_of
 
@@ -13,16 +13,16 @@ REFERENCE_VECTORS = np.array([[0.5626, 0.7201, 0.4062], [0.2159, 0.8012, 0.5581]
 REFERENCE_STRENGTHS = np.array([1.9705, 1.0308])
 _WEAKEST = 0.2  # a tile with less of a stain than this is not stretched further
 _BLANK = 0.4  # with less of both together it is glass, whose noise is not stretched at all
+_LEAST_DENSITY = 0.15  # Macenko's β
 _FEWEST_PIXELS = 100
 _LEAST_APART_DEG = 1
-_GREY = np.array([0.299, 0.587, 0.114], np.float32)
 _TO_CONES = np.array([[0.3811, 0.5783, 0.0402], [0.1967, 0.7244, 0.0782], [0.0241, 0.1288, 0.8444]])
 _OPPONENTS = np.array([[1, 1, 1], [1, 1, -2], [1, -1, 0]]) / np.sqrt([[3], [6], [2]])
 
 
-def estimate_macenko(pixels: Rgb, *, white: float = 240, beta: float = 0.15) -> Floats:
+def estimate_macenko(pixels: Rgb, *, white: float = 240) -> Floats:
     """Unit rows of optical density for haematoxylin and eosin, from an image or from rows of pixels."""
-    density = _stained(np.ascontiguousarray(pixels).reshape(-1, 3), _densities(white), beta)
+    density = _stained(_rows(pixels), _densities(white), _LEAST_DENSITY)
     if density.shape[1] < _FEWEST_PIXELS:
         raise AnalysisError("there is too little stained tissue to estimate its colours")
     mean = density.mean(axis=1)
@@ -50,7 +50,7 @@ def slide_macenko(
 def normalise_macenko(tile: Rgb, vectors: Floats, *, white: float = 240) -> Rgb:
     """The tile in the reference colours, with each stain's 99th percentile at its reference strength."""
     unmix, density = np.linalg.pinv(vectors).T, _densities(white)
-    pixels = np.ascontiguousarray(tile).reshape(-1, 3)
+    pixels = _rows(tile)
     strengths = np.array(
         [_quantile(own, 0.99) for own in _concentrations(pixels, unmix[:, :, None] * density)]
     )
@@ -65,7 +65,7 @@ def normalise_macenko(tile: Rgb, vectors: Floats, *, white: float = 240) -> Rgb:
 def match_reinhard(tile: Rgb, reference: Rgb) -> Rgb:
     """The tile with the reference's mean and spread of lightness and of two colour axes."""
     own, wanted = (
-        _OPPONENTS.astype(np.float32) @ np.log(_TO_CONES.astype(np.float32) @ image.reshape(-1, 3).T + 1)
+        _OPPONENTS.astype(np.float32) @ np.log(_TO_CONES.astype(np.float32) @ _rows(image).T + 1)
         for image in (tile, reference)
     )
     own -= own.mean(axis=1, keepdims=True)
@@ -76,19 +76,29 @@ def match_reinhard(tile: Rgb, reference: Rgb) -> Rgb:
 
 
 def grey(image: Rgb) -> Floats:
-    return image @ _GREY
+    return image @ LUMA
 
 
 def stain_greys(image: Rgb) -> Rgb:
     """Three greys as channels: of the image, of its haematoxylin alone and of its eosin alone (Ruifrok)."""
     vectors, levels = STANDARD_VECTORS["he"], np.linspace(0, 8, 2048)
     tables = np.linalg.pinv(vectors).T[:, :, None] * _densities(255) / levels[1]
-    amounts = _concentrations(np.ascontiguousarray(image).reshape(-1, 3), tables).clip(0, len(levels) - 1)
-    alone = (np.exp(-levels[:, None] * vector) @ _GREY * 255 + 0.5 for vector in vectors)
+    amounts = _concentrations(_rows(image), tables).clip(0, len(levels) - 1)
+    alone = (np.exp(-levels[:, None] * vector) @ LUMA * 255 + 0.5 for vector in vectors)
     channels = [
         table.astype(np.uint8)[amount.astype(np.int16)] for table, amount in zip(alone, amounts, strict=True)
     ]
     return np.column_stack([(grey(image).ravel() + 0.5).astype(np.uint8), *channels]).reshape(image.shape)
+
+
+def _rows(image: Rgb) -> Rgb:
+    """A row for each pixel."""
+    image = np.ascontiguousarray(image)
+    if image.dtype != np.uint8 or image.shape[-1] != 3:
+        raise AnalysisError(
+            f"the pixels are {image.dtype} of shape {image.shape}; give 8-bit RGB, with no alpha"
+        )
+    return image.reshape(-1, 3)
 
 
 def _densities(white: float) -> Floats:

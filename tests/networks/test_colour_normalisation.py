@@ -68,6 +68,20 @@ def test_no_stains_are_found_in_glass_or_in_grey():
         colour.estimate_macenko(stained(0)[..., :1].repeat(3, axis=2))
 
 
+@pytest.mark.parametrize(
+    "tile", [np.dstack([stained(0), np.full((96, 80), 255, np.uint8)]), stained(0) / 255]
+)
+def test_only_rgb_bytes_are_taken(tile):
+    for use in (
+        colour.estimate_macenko,
+        colour.stain_greys,
+        lambda own: colour.normalise_macenko(own, VECTORS),
+        lambda own: colour.match_reinhard(own, stained(1)),
+    ):
+        with pytest.raises(AnalysisError, match="8-bit RGB"):
+            use(tile)
+
+
 def test_a_slides_stains_come_from_inside_its_window(tmp_path):
     Image.fromarray(np.hstack([stained(0), stained(1, vectors=VECTORS[:, ::-1])])).save(tmp_path / "a.png")
     found = colour.slide_macenko(Slide(tmp_path / "a.png"), 0.5, shapely.box(0, 0, 80, 96))
