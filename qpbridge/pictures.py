@@ -10,9 +10,10 @@ from PIL import Image, ImageDraw
 from qpanalysis.arrays import Floats, Rgb
 from qpanalysis.pixels import Bounds, PixelSource, downsample_to_fit
 
+Mark = tuple[shapely.Geometry, str, str]  # a shape, its colour and its label
 Core = tuple[shapely.Geometry, bool, str]  # its outline, whether it is used, and its label
 
-_PRESENT, _MISSING, _WINDOW = "#0072b2", "#d55e00", "#009e73"
+BLUE, ORANGE, GREEN = "#0072b2", "#d55e00", "#009e73"  # distinct for colour-blind readers
 _SLIDE_PX = 1600
 _CELL_UM, _CELL_PX = 24.0, 64
 
@@ -25,14 +26,15 @@ def jpeg(pixels: Rgb) -> bytes:
 
 def outlined(source: PixelSource, shape: shapely.Geometry, side_px: int = 512) -> Rgb:
     """What lies within a shape's bounds, with the shape drawn on it."""
-    return _drawn(source, shape.bounds, side_px, [(shape, _PRESENT, "")])
+    return drawn(source, shape.bounds, downsample_to_fit(shape.bounds, side_px), [(shape, BLUE, "")])
 
 
 def grid_picture(source: PixelSource, cores: Iterable[Core], windows: Iterable[shapely.Geometry] = ()) -> Rgb:
     """The whole slide with each core's label. Cores that are not used are orange, and windows green."""
-    marks = [(window, _WINDOW, "") for window in windows]
-    marks += [(outline, _PRESENT if used else _MISSING, label) for outline, used, label in cores]
-    return _drawn(source, (0, 0, source.width, source.height), _SLIDE_PX, marks)
+    marks = [(window, GREEN, "") for window in windows]
+    marks += [(outline, BLUE if used else ORANGE, label) for outline, used, label in cores]
+    bounds = 0, 0, source.width, source.height
+    return drawn(source, bounds, downsample_to_fit(bounds, _SLIDE_PX), marks)
 
 
 def cell_strip(source: PixelSource, centres: Floats, outlines: Sequence[object], pixel_size_um: float) -> Rgb:
@@ -41,25 +43,20 @@ def cell_strip(source: PixelSource, centres: Floats, outlines: Sequence[object],
     tiles = [np.zeros((_CELL_PX, 0, 3), np.uint8)]
     for (x, y), outline in zip(centres, outlines, strict=True):
         bounds = x - reach, y - reach, x + reach, y + reach
-        tiles.append(_drawn(source, bounds, _CELL_PX, [(outline, _PRESENT, "")], enlarge=True))
+        tiles.append(drawn(source, bounds, (bounds[2] - bounds[0]) / _CELL_PX, [(outline, BLUE, "")]))
     return np.hstack(tiles)
 
 
-def _drawn(
-    source: PixelSource,
-    bounds: Bounds,
-    side_px: int,
-    marks: Iterable[tuple[shapely.Geometry, str, str]],
-    *,
-    enlarge: bool = False,
+def drawn(
+    source: PixelSource, bounds: Bounds, downsample: float, marks: Iterable[Mark], line_px: int = 1
 ) -> Rgb:
-    downsample = (bounds[2] - bounds[0]) / side_px if enlarge else downsample_to_fit(bounds, side_px)
+    """What lies within the bounds, with each mark's outline and label."""
     image = Image.fromarray(source.read(bounds, downsample))
     pen = ImageDraw.Draw(image)
     for shape, colour, label in marks:
         placed = shapely.transform(shape, lambda xy: (xy - bounds[:2]) / downsample)
         for ring in shapely.get_rings(shapely.get_parts(placed)):
-            pen.line(list(ring.coords), colour, 1)
+            pen.line(list(ring.coords), colour, line_px)
         if label:
             centre = placed.centroid.x, placed.centroid.y
             pen.text(centre, label, "black", anchor="mm", font_size=14, stroke_width=2, stroke_fill="white")

@@ -9,26 +9,22 @@ from PIL import Image, ImageDraw
 
 from qpanalysis.arrays import Floats, Integers, Rgb
 from qpanalysis.pixels import Bounds, PixelSource
+from qpbridge.pictures import BLUE, GREEN, ORANGE, drawn
 
-TISSUE, INK, BLUR = "#009e73", "#d55e00", "#0072b2"
+TISSUE, INK, BLUR = GREEN, ORANGE, BLUE
 _SIDE_PX = 640
 _GAP_PX = 3
 
 
 def marked(source: PixelSource, bounds: Bounds, shapes: Iterable[tuple[shapely.Geometry, str]] = ()) -> Rgb:
     """What lies within the bounds, with each shape outlined in its colour."""
-    image, downsample = _view(source, bounds)
-    pen = ImageDraw.Draw(image)
-    for shape, colour in shapes:
-        placed = shapely.transform(shape, lambda xy: (xy - bounds[:2]) / downsample)
-        for ring in shapely.get_rings(shapely.get_parts(placed)):
-            pen.line(list(ring.coords), colour, 2)
-    return np.asarray(image)
+    return drawn(source, bounds, _downsample(bounds), [(*shape, "") for shape in shapes], line_px=2)
 
 
 def tinted(source: PixelSource, bounds: Bounds, tiles: Floats, groups: Integers, ringed: Floats) -> Rgb:
     """Each tile in its group's colour, with a black line about those that are `ringed`."""
-    image, downsample = _view(source, bounds)
+    downsample = _downsample(bounds)
+    image = Image.fromarray(source.read(bounds, downsample))
     pen, corner = ImageDraw.Draw(image, "RGBA"), np.tile(bounds[:2], 2)
     colours = matplotlib.colormaps["tab20"]((2 * groups + groups // 10) % 20, 0.6, bytes=True)
     for tile, colour in zip((tiles - corner) / downsample, colours.tolist(), strict=True):
@@ -54,6 +50,6 @@ def montage(tiles: Sequence[Rgb], columns: int = 4) -> Rgb:
     return np.asarray(sheet)
 
 
-def _view(source: PixelSource, bounds: Bounds) -> tuple[Image.Image, float]:
-    downsample = max(bounds[2] - bounds[0], bounds[3] - bounds[1]) / _SIDE_PX
-    return Image.fromarray(source.read(bounds, downsample)), downsample
+def _downsample(bounds: Bounds) -> float:
+    """Under 1 for a small field, so that all pictures have one size."""
+    return max(bounds[2] - bounds[0], bounds[3] - bounds[1]) / _SIDE_PX

@@ -12,6 +12,7 @@ from matplotlib import colormaps, colors
 
 from qpbridge.pipeline.sections import Section, by_region
 from qpbridge.pipeline.state import State
+from qpbridge.report.wording import held_out_probability
 
 _PITCH, _SHADES = 46, 100
 _DAMAGE = "lost_share", "folded_share", "blurred_share"
@@ -103,7 +104,7 @@ def core_maps(state: State, regions: pd.DataFrame) -> dict[str, list[CoreMap]]:
     blocks: dict[str, list[Any]] = defaultdict(list)
     for row in rows.fillna({"patient": "", "reason": ""}).itertuples():
         blocks[str(row.block)].append((row, next(s.place for s in cores[str(row.Index)] if s.place)))
-    title = f"Held-out probability of {state.predictions[0].positive}" if state.predictions else ""
+    title = held_out_probability(state.predictions[0]) if state.predictions else ""
     kinds = {
         "prediction": (_Scale(title, "RdBu_r", 1, "1", "Wrong prediction"), dict(_predictions(state))),
         "quality": (

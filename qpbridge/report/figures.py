@@ -24,7 +24,7 @@ if TYPE_CHECKING:  # `model` has no need of numba
     from qpanalysis.registration import SectionGroups
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#777777"  # distinct for colour-blind readers
-DASHES = "-", "--", "-."
+DASHES: list[Any] = ["-", "--", "-.", (0, (8, 2)), (0, (2, 1)), (0, (5, 1, 1, 1, 1, 1))]
 _RATES = "false_positive_rate", "true_positive_rate"
 _STYLE: Any = {
     "svg.fonttype": "none",
@@ -80,30 +80,31 @@ def draw_roc(axes: Axes, scores: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
             "zorder": 2 if number else 3,
         }
         axes.plot(*curve.T.to_numpy(), label=f" {label}", clip_on=False, **style)
-    axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label=" Chance")
-    axes.set(xlim=(0, 1), ylim=(0, 1), aspect="equal", xlabel="1 − specificity", ylabel="Sensitivity")
-    axes.legend(loc="lower right", frameon=False, fontsize="small")
+    _unit_square(axes, " Chance", "1 − specificity", "Sensitivity")
     return pd.concat(curves, names=["model", None]).reset_index("model")
+
+
+def _unit_square(axes: Axes, diagonal: str, xlabel: str, ylabel: str) -> None:
+    axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label=diagonal)
+    axes.set(xlim=(0, 1), ylim=(0, 1), aspect="equal", xlabel=xlabel, ylabel=ylabel)
+    axes.legend(loc="lower right", frameon=False, fontsize="small", handlelength=3)
 
 
 def calibration_figure(validation: Validation) -> Chart:
     curve = calibration_curve(validation.scores)
     with drawing() as axes:
-        axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
-        axes.plot(curve["predicted"], curve["observed"], "o-", color=BLUE, clip_on=False)
-        axes.set(
-            xlim=(0, 1), ylim=(0, 1), aspect="equal", xlabel="Predicted probability", ylabel="Observed share"
-        )
+        axes.plot(curve["predicted"], curve["observed"], "o-", color=BLUE, clip_on=False, label="Held out")
+        _unit_square(axes, "Perfect calibration", "Predicted probability", "Observed share")
         return chart("calibration", axes, curve)
 
 
-def survival_figure(survival: Survival, title: str = "survival") -> Chart:
+def survival_figure(survival: Survival, name: str, grouped_by: str | None) -> Chart:
     with drawing(7.5, 4.2 + 0.2 * len(survival.curves)) as axes:
-        draw_survival(axes, survival)
-        return chart(title, axes, pd.concat(survival.curves, names=["group", None]).reset_index("group"))
+        draw_survival(axes, survival, grouped_by)
+        return chart(name, axes, pd.concat(survival.curves, names=["group", None]).reset_index("group"))
 
 
-def draw_survival(axes: Axes, survival: Survival) -> None:
+def draw_survival(axes: Axes, survival: Survival, grouped_by: str | None = None) -> None:
     """Kaplan-Meier curves with their bands, and the numbers at risk beneath. Also for `plot_survival`."""
     unit = survival.summary["unit"]
     colours: list[Any] = []
@@ -122,7 +123,11 @@ def draw_survival(axes: Axes, survival: Survival) -> None:
         xlabel=f"Time, {unit}" if unit else "Time",
         ylabel="Share with no event",
     )
-    axes.legend(loc="lower left", frameon=False)
+    axes.legend(loc="lower left", frameon=False, title=grouped_by, alignment="left")
+    _numbers_at_risk(axes, survival, colours)
+
+
+def _numbers_at_risk(axes: Axes, survival: Survival, colours: list[Any]) -> None:
     ticks = [float(tick) for tick in axes.get_xticks() if tick <= axes.get_xlim()[1]]
     rows = [("At risk", [""] * len(ticks), "black")]
     rows += [

@@ -1,22 +1,23 @@
 """A paper's methods, from what this run did: the model, survival and the software."""
 
+import itertools
 import platform
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qpanalysis.models import CLINICAL
 from qpanalysis.models.classifiers import CLASSIFIERS
 from qpanalysis.models.ranking import RANKERS
+from qpanalysis.models.reduction import KEEPING_ALL
 from qpanalysis.statistics import Survival
 from qpbridge.modelling.dataset import plan_of
 from qpbridge.modelling.validation import Validation
 from qpbridge.report.citations import Citations
-
-Describer = Callable[[Citations], Iterable[str]]
+from qpbridge.report.wording import counted, series
 
 # Each in words, and the work to cite.
 _SELECTORS: dict[str, tuple[str, str | None]] = {
@@ -47,6 +48,13 @@ _CLASSIFIERS: dict[str, tuple[str, str | None]] = {
 }
 
 
+class StudyMethods(NamedTuple):
+    """The sentences that only a whole study has."""
+
+    before_model: Callable[[Citations], Iterable[str]]
+    after_model: Callable[[Citations], Iterable[str]]
+
+
 @dataclass(frozen=True)
 class Methods:
     paragraphs: list[str]
@@ -56,13 +64,15 @@ class Methods:
         return "\n\n".join([*self.paragraphs, "\n".join(self.references)]).strip() + "\n"
 
 
-def methods(validation: Validation | None, survival: Survival | None, study: Describer | None) -> Methods:
+def methods(validation: Validation | None, survival: Survival | None, study: StudyMethods | None) -> Methods:
     cite = Citations()
     libraries = ["numpy", "scipy", *(["scikit-learn"] if validation else [])]
     parts = (
-        study(cite) if study else (),
+        study.before_model(cite) if study else (),
         _model(validation, cite) if validation else (),
-        _survival(survival, cite) if survival else (),
+        itertools.chain(
+            study.after_model(cite) if study else (), _survival(survival, cite) if survival else ()
+        ),
         [
             f"The analysis used {version('qpbridge')} on Python {platform.python_version()}, "
             f"with {series(map(version, libraries))}."
@@ -75,10 +85,18 @@ def version(package: str) -> str:
     return f"{package} {metadata.version(package)}"
 
 
-def series(items: Iterable[object], word: str = "and") -> str:
-    """`a, b and c`."""
-    *others, last = map(str, items)
-    return f"{', '.join(others)} {word} {last}" if others else last
+def saved_model(validation: Validation) -> str:
+    """What the final fit settled on."""
+    selector, fitted = validation.settings.selector, validation.saved.model.candidate
+    inputs = counted(validation.metrics["features"], "feature")
+    if selector == "pca":
+        inputs = f"up to {fitted.feature_count} principal components of {inputs}"
+    elif selector not in KEEPING_ALL:
+        inputs = f"{len(validation.saved.used):,} of {inputs}"
+    classifier, _ = _CLASSIFIERS[fitted.classifier]
+    return (
+        f"The saved model takes {inputs}, and its classifier is {classifier}{_in_brackets(fitted.settings)}."
+    )
 
 
 def _in_brackets(settings: Mapping[str, Any]) -> str:
@@ -96,7 +114,7 @@ def _model(validation: Validation, cite: Citations) -> Iterator[str]:
     metrics, outcome, settings = validation.metrics, validation.outcome, validation.settings
     counts = series(f"{count} {name}" for name, count in metrics["patients_by_class"].items())
     rule = f"; {outcome.rule}" if outcome.rule else ""
-    inputs = "one feature" if metrics["features"] == 1 else f"{metrics['features']:,} features"
+    inputs = counted(metrics["features"], "feature")
     yield (
         f"{outcome.name} ({outcome.positive} against {outcome.negative}{rule}) was predicted from {inputs} "
         f"in {metrics['patients']} patients ({counts})."
@@ -104,7 +122,7 @@ def _model(validation: Validation, cite: Citations) -> Iterator[str]:
     yield from _pipeline(validation, cite)
     yield from _validation(validation, cite)
     if len(compared := validation.comparison):
-        yield f"The same splits were used for {series(compared['model'][1:])}."
+        yield f"For comparison, other models were tested on the same splits: {series(compared['model'][1:])}."
     if len(compared) and CLINICAL in set(compared["model"]):
         test = (
             f"DeLong's test {cite('delong')}"
@@ -132,7 +150,7 @@ def _pipeline(validation: Validation, cite: Citations) -> Iterator[str]:
     elif selector in _SELECTORS:
         own = {**RANKERS[selector].settings, **plan.selector_settings} if selector in RANKERS else {}
         rule = _cited(_SELECTORS[selector], cite)
-        yield f"Up to {count} features were selected by {rule}{_in_brackets(own)}."
+        yield f"Of these, up to {count} were selected by {rule}{_in_brackets(own)}."
     classifiers = [
         _cited(_CLASSIFIERS[name], cite)
         + _in_brackets(
@@ -143,7 +161,7 @@ def _pipeline(validation: Validation, cite: Citations) -> Iterator[str]:
     yield f"The classifier was {series(classifiers, 'or')}."
     if len(plan.candidates()) > 1:
         yield "Inner folds chose among these alternatives by AUC."
-    yield "Every step that was fitted, from filling gaps to calibration, saw only the training set."
+    yield "Every step of the model, from imputation to calibration, was fitted to the training set alone."
 
 
 def _validation(validation: Validation, cite: Citations) -> Iterator[str]:
@@ -160,7 +178,7 @@ def _validation(validation: Validation, cite: Citations) -> Iterator[str]:
     if split == "row":
         yield "A patient's rows could fall on both sides of a split, which overstates performance."
     elif metrics["rows"] > metrics["scored"] and scheme != "fixed":
-        yield f"Each {validation.unit} was scored by the mean of their rows."
+        yield f"A {validation.unit} with several samples was scored by their mean."
     if scheme == "fixed":
         yield f"The AUC has DeLong's 95% interval {cite('delong')}."
     else:
@@ -171,14 +189,14 @@ def _validation(validation: Validation, cite: Citations) -> Iterator[str]:
         )
     if count := metrics["permutations"]:
         within = f" within each {series(metrics['shuffled_within'])}" if metrics["shuffled_within"] else ""
-        yield f"To test against chance, all was repeated for {count} permutations of the outcome{within}."
+        yield f"To test against chance, it was all repeated for {count} permutations of the outcome{within}."
 
 
 def _survival(survival: Survival, cite: Citations) -> Iterator[str]:
-    summary = survival.summary
+    summary, events = survival.summary, counted(survival.summary["events"], "event")
     tested = "" if summary["logrank_p"] is None else ", and groups were compared by the log-rank test"
     yield (
-        f"Survival in {summary['patients']} patients ({summary['events']} events) was estimated by the "
+        f"Survival in {summary['patients']} patients ({events}) was estimated by the "
         f"Kaplan–Meier method {cite('kaplan')}, with 95% bands on the log-log scale{tested}."
     )
     if fit := summary["cox_fit"]:
@@ -193,4 +211,5 @@ def _survival(survival: Survival, cite: Citations) -> Iterator[str]:
         yield f"Concordance is Harrell's C {cite('harrell')}."
     if summary["horizon_auc"] is not None:
         yield f"The AUC at {summary['horizon_years']:g} years is the cumulative/dynamic AUC {cite('uno')}."
-    yield "Tests were two-sided."
+    if tested or fit:
+        yield "These tests were two-sided."

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from qpanalysis.statistics import Survival
+from qpbridge.errors import listing
 from qpbridge.modelling.validation import Validation
 from qpbridge.modelling.verdict import survival_verdict, verdict
 from qpbridge.pipeline.review_queue import CONFIDENT
@@ -38,7 +39,7 @@ def _doubts(validation: Validation) -> Iterator[str]:
     metrics, rows = validation.metrics, validation.predictions.dropna(subset="probability")
     name, fewest = min(metrics["patients_by_class"].items(), key=lambda item: item[1])
     if fewest < _FEW_PATIENTS:
-        yield f"Only {fewest} patients are in the class {name}. Go by the AUC's interval, not by its value."
+        yield f"Only {fewest} patients are in the class {name}, so go by the AUC's interval, not its value."
     stability = metrics["selection_stability"]
     if validation.settings.selector != "pca" and stability is not None and stability < _LEAST_STABILITY:
         yield (
@@ -46,10 +47,16 @@ def _doubts(validation: Validation) -> Iterator[str]:
             "Do not read much into any one of them."
         )
     sure = (rows["probability"] - 0.5).abs() >= CONFIDENT - 0.5
-    if errors := int((sure & (rows["predicted"] != rows["outcome"])).sum()):
+    if len(errors := rows[sure & (rows["predicted"] != rows["outcome"])]):
         yield (
-            f"The model was at least {CONFIDENT:.0%} sure, and wrong, in {errors} of {len(rows)} rows of "
-            "predictions.csv. Check their tissue and their recorded outcomes."
+            f"The model was at least {CONFIDENT:.0%} sure, and wrong, in {len(errors)} of {len(rows)} rows "
+            "of predictions.csv. Check the tissue and the recorded outcome of each patient: "
+            f"{listing(errors['patient'].unique())}."
+        )
+    if not validation.settings.predictors:
+        yield (
+            "There is no clinical baseline, so the model may add nothing to what is known already, such as "
+            "stage. To find out, name such columns as `predictors` under [model], or with `--baseline`."
         )
     if not metrics["external"]:
         yield "No external cohort was tested. Try the model on other patients before you rely on it."

@@ -1,8 +1,10 @@
 """Figures of a model's features, and of its rivals."""
 
 import itertools
+from typing import Any
 
 import pandas as pd
+from matplotlib.ticker import PercentFormatter
 
 from qpanalysis import models
 from qpbridge.modelling.validation import HELD_OUT, Validation
@@ -16,13 +18,14 @@ def stability_figure(validation: Validation) -> Chart:
     with drawing(8.5, 0.9 + 0.22 * len(leading)) as axes:
         axes.barh(leading["feature"], leading["chosen"], color=BLUE)
         axes.set(xlim=(0, 1), ylim=(len(leading) - 0.5, -0.5), xlabel="Share of folds that chose it")
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
         return chart("feature stability", axes, leading[["feature", "chosen", "mean_rank"]])
 
 
 def roc_figures(validation: Validation, cohort: str) -> list[Chart]:
     """The main model beside a few of the others at a time."""
     main, *others = (
-        (f"{name} ({models.overall_auc(own):.2f})", own) for name, own in validation.rivals[cohort].items()
+        (f"{name}, AUC {models.overall_auc(own):.2f}", own) for name, own in validation.rivals[cohort].items()
     )
     return [
         roc_curves(f"roc {cohort} {number}", dict([main, *others[start : start + _RIVALS_A_FIGURE]]))
@@ -50,7 +53,10 @@ def curve_figure(validation: Validation) -> Chart:
         for (name, own), dashes in zip(curves.groupby("classifier", sort=False), itertools.cycle(DASHES)):
             axes.plot(own["count"], own["accuracy"], marker=".", linestyle=dashes, label=name)
         axes.axhline(
-            validation.metrics["majority_accuracy"], color=GREY, linestyle=":", label="the larger class"
+            validation.metrics["majority_accuracy"],
+            color=GREY,
+            linestyle=":",
+            label="always the larger class",
         )
         axes.set(xscale="log", xlabel="Components" if components else "Features", ylabel="Accuracy")
         axes.set_xticks(ticks := sorted(set(curves["count"])), [*map(str, ticks)])
@@ -64,10 +70,8 @@ def components_figure(validation: Validation) -> Chart:
     with drawing() as axes:
         for (positive, cluster), own in rows.groupby(["positive", "cluster"]):
             label = f" {outcome.positive if positive else outcome.negative}, cluster {cluster}"
-            colour = ORANGE if positive else BLUE
-            axes.scatter(
-                own["component_1"], own["component_2"], 18, colour, marker="o^"[cluster - 1], label=label
-            )
+            look: Any = {"color": ORANGE} if positive else {"color": BLUE, "markerfacecolor": "none"}
+            axes.plot(own["component_1"], own["component_2"], "o^"[cluster - 1], ms=5, label=label, **look)
         axes.set(xlabel="Principal component 1", ylabel="Principal component 2")
         axes.legend(frameon=False, fontsize="small", loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
         return chart("components", axes, rows)

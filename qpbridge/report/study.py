@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -17,7 +16,7 @@ from qpbridge.pipeline.state import State
 from qpbridge.report.core_maps import core_maps
 from qpbridge.report.page import write_report
 from qpbridge.report.regions import region_cards, region_list
-from qpbridge.report.study_methods import describe_study
+from qpbridge.report.study_methods import study_methods
 
 _MOST_PICTURES = 12  # of one kind; the rest are in files
 _MOST_GRID_BYTES = 2e6
@@ -35,7 +34,7 @@ def write_study_report(state: State, path: Path) -> None:
         state=state,
         simulated=state.study.simulated,
         notes=[*_losses(state, regions), *state.notes],
-        describer=partial(describe_study, state),
+        study_methods=study_methods(state),
         flows=flows(state),
         maps=core_maps(state, regions),
         listed=region_list(state, regions),

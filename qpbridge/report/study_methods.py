@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -17,7 +18,8 @@ from qpbridge.pipeline.stages.features import chosen_sets
 from qpbridge.pipeline.state import State
 from qpbridge.qupath.install import find_installation
 from qpbridge.report.citations import Citations
-from qpbridge.report.methods import series, version
+from qpbridge.report.methods import StudyMethods, version
+from qpbridge.report.wording import counted, series
 from qpbridge.study.loading import section_of
 
 _REGISTRATIONS = {
@@ -27,9 +29,18 @@ _REGISTRATIONS = {
     "mi2021": "rigidly, by mutual information",
 }
 _REGIONS = {"cores": "tissue microarray cores", "annotations": "annotated regions", "images": "images"}
+_TESTS = {
+    "Wilcoxon": "Wilcoxon's rank-sum test",
+    "Fisher": "Fisher's exact test",
+    "Fisher, Monte Carlo": "Fisher's test by Monte Carlo",
+}
 
 
-def describe_study(state: State, cite: Citations) -> Iterator[str]:
+def study_methods(state: State) -> StudyMethods:
+    return StudyMethods(partial(_measuring, state), partial(_statistics, state))
+
+
+def _measuring(state: State, cite: Citations) -> Iterator[str]:
     study, sizes = state.study, sorted({f"{s.image.pixel_size_um:.3g}" for s in state.usable}, key=float)
     if study.simulated:
         yield "All slides and patients were simulated."
@@ -43,7 +54,7 @@ def describe_study(state: State, cite: Citations) -> Iterator[str]:
         f"We measured {len(state.features):,} {_REGIONS[state.region_kind]}{brackets} "
         f"by a workflow adapted from a published method {cite(study.method)}."
     )
-    for part in (_tissue, _registration, _cells, *_OWN_STEPS.get(study.method, ()), _features, _statistics):
+    for part in (_tissue, _registration, _cells, *_OWN_STEPS.get(study.method, ()), _features):
         yield from part(state, cite)
 
 
@@ -55,7 +66,7 @@ def _engine(state: State, cite: Citations) -> str:
 
 def _tissue(state: State, cite: Citations) -> Iterator[str]:
     study = state.study
-    if state.study.engine == "builtin" and any(image.entry for image in state.images):
+    if study.engine == "builtin" and any(image.entry for image in state.images):
         yield f"Images and annotations were read from a QuPath project {cite('qupath')}."
     if state.grids:
         yield f"Cores were located by {_engine(state, cite)}."
@@ -234,17 +245,21 @@ def _features(state: State, cite: Citations) -> Iterator[str]:
                 f"{_backbone(settings.backbone, settings.weights, cite)}, and averaged."
             )
     counts = Counter(map(family_of, state.features))
-    yield f"This gave {counts.total():,} features: {series(f'{name} ({n:,})' for name, n in counts.items())}."
+    sets = f": {series(f'{name} ({n:,})' for name, n in counts.items())}" if len(counts) > 1 else ""
+    yield f"This gave {counted(counts.total(), 'feature')}{sets}."
 
 
 def _statistics(state: State, cite: Citations) -> Iterator[str]:
-    if state.survival and state.validation:
-        yield "For survival, patients were grouped by their mean held-out probability, cut at 0.5."
+    if tests := [name for name in dict.fromkeys(state.characteristics.get("test", ())) if name]:
+        named = (_TESTS.get(name, f"the {name} test") for name in tests)
+        yield f"Patients' characteristics were compared between the outcomes by {series(named, 'or')}."
     if "screen" in state.review.tables:
         yield (
-            f"The risk groups were tested against {len(state.study.risk.screen)} clinical columns, with "
+            f"The risk groups were tested against {counted(len(state.study.risk.screen), 'variable')}, with "
             f"Benjamini and Hochberg's correction {cite('benjamini')}."
         )
+    if state.survival and state.validation:
+        yield "For survival, patients were grouped by their mean held-out probability, cut at 0.5."
 
 
 _OWN_STEPS = {"xu2019": [_exemplars], "harmon2020": [_patches], "eminaga2023": [_risk]}

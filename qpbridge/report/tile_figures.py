@@ -19,9 +19,9 @@ def learning_figures(curves: pd.DataFrame) -> list[Chart]:
     for tiles, own in curves.groupby("tiles", sort=False):
         with drawing(4.6, 3.2) as axes:
             for (saved, _), one in own.groupby(["saved", "network"]):
-                for part, colour in (("training", BLUE), ("validation", ORANGE)):
+                for part, colour, dashes in (("training", BLUE, "--"), ("validation", ORANGE, "-")):
                     look = {"label": part, "linewidth": 2.2} if saved else {"alpha": 0.2, "linewidth": 1}
-                    axes.plot(one["epoch"], one[f"{part}_loss"], color=colour, **look)
+                    axes.plot(one["epoch"], one[f"{part}_loss"], dashes, color=colour, **look)
             axes.set(xlabel="Epoch", ylabel="Loss", title=tiles.replace("_", "."))
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
             axes.legend(frameon=False)
@@ -36,7 +36,14 @@ def score_figure(state: "State") -> Chart:
     names = [outcome.negative, outcome.positive]
     with drawing() as axes:
         scores = [rows.loc[rows["outcome"] == name, "risk.score"] for name in names]
-        axes.hist(scores, 12, color=[BLUE, ORANGE], label=[f" {name}" for name in names])
+        axes.hist(
+            scores,
+            12,
+            color=[BLUE, ORANGE],
+            hatch=["", "///"],
+            edgecolor="white",
+            label=[f" {name}" for name in names],
+        )
         axes.axvline(0, color=GREY, linestyle=":")
         axes.set(xlabel="Risk score", ylabel="Patients")
         axes.yaxis.set_major_locator(MaxNLocator(integer=True))
@@ -56,9 +63,9 @@ def feature_map_figure(state: "State") -> Chart:
     assert state.validation
     maps, outcome = state.review.tables["feature_maps"], state.validation.outcome
     with drawing(8.5, 3) as axes:
-        for side, colour, shift in (("negative", BLUE, -0.15), ("positive", ORANGE, 0.15)):
+        for side, colour, marker, shift in (("negative", BLUE, "o", -0.15), ("positive", ORANGE, "^", 0.15)):
             values = maps["map"] + shift, maps[f"{side}_mean"], maps[f"{side}_sd"]
-            axes.errorbar(*values, fmt=".", color=colour, label=f" {getattr(outcome, side)}")
+            axes.errorbar(*values, fmt=marker, ms=4, color=colour, label=f" {getattr(outcome, side)}")
         axes.set(xlabel="Feature map", ylabel="Mean activation")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))

@@ -1,12 +1,4 @@
 // Shows the selected region. Whatever a user wrote goes in as text, never as markup.
-for (const [event, open] of [["beforeprint", true], ["afterprint", false]]) {
-  addEventListener(event, () => {
-    for (const part of document.querySelectorAll(open ? "details:not([open])" : "details.printed")) {
-      part.open = part.classList.toggle("printed", open);
-    }
-  });
-}
-
 const dialog = document.getElementById("region");
 if (dialog) {
   const { features, regions } = JSON.parse(document.getElementById("region-data").textContent);
