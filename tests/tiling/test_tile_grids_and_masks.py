@@ -79,6 +79,12 @@ def test_a_centred_grid_always_has_a_tile():
     assert tiling.centred_grid(shapely.box(0, 0, 4, 4), 10).tolist() == [[-3, -3, 7, 7]]
 
 
+def test_a_centred_grid_follows_a_narrow_band_all_along():
+    margin = shapely.Point(0, 0).buffer(5050) - shapely.Point(0, 0).buffer(4950)
+    tiles = tiling.centred_grid(margin, 518)
+    assert tiling.covered_share(tiles, margin).sum() * 518**2 > margin.area / 2
+
+
 def test_a_sample_of_tiles_is_spread_over_the_grid():
     sample = tiling.evenly(tiling.tile_grid(shapely.box(0, 0, 400, 400), 10), 100)
     counts = np.histogram2d(*sample[:, :2].T, 2, [(0, 400)] * 2)[0]

@@ -24,9 +24,9 @@ def tile_grid(window: shapely.Geometry, side_px: float, least_share: float = 0.5
 
 
 def centred_grid(window: shapely.Geometry, side_px: float) -> Floats:
-    """As many whole tiles as fit the window's box, about its centre, that lie half inside it.
+    """As many whole tiles as fit the window's box, about its centre, at least half as full as the fullest.
 
-    A window that fills no tile gets the one that it fills most.
+    So a band too narrow to fill any tile is still sampled all along.
     """
     if window.is_empty:
         return np.empty((0, 4))
@@ -34,7 +34,7 @@ def centred_grid(window: shapely.Geometry, side_px: float) -> Floats:
     counts = np.maximum(np.floor((far - corner) / side_px + 0.02), 1)
     tiles = boxes(np.rint((corner + far - counts * side_px) / 2), counts, side_px)
     shares = covered_share(tiles, window)
-    return tiles[shares >= min(0.5, shares.max())] if shares.any() else tile_grid(window, side_px, 0)
+    return tiles[shares >= shares.max() / 2] if shares.any() else tile_grid(window, side_px, 0)
 
 
 def boxes(corner: Floats, counts: Floats, side_px: float) -> Floats:
