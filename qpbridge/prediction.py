@@ -11,9 +11,9 @@ import pandas as pd
 from qpanalysis.errors import AnalysisError
 from qpbridge.errors import InputError, listing
 from qpbridge.modelling.dataset import Dataset
+from qpbridge.modelling.external import score_saved
 from qpbridge.modelling.rows import Rows
 from qpbridge.modelling.saved import SavedModel, load_model, model_file
-from qpbridge.modelling.validation import score_saved
 from qpbridge.modelling.verdict import auc_text
 from qpbridge.outputs import IDENTITY, Outputs, write_json
 from qpbridge.pipeline.accounting import identities, region_table
@@ -178,18 +178,22 @@ def _predicted(saved: SavedModel, data: Dataset, trained_on: Sequence[str] = ())
             (f"{name} ({count})" for name, count in outside["feature"].value_counts().items()), 4
         )
         notes.append(
-            f"{outside['row'].nunique()} rows have a feature that is missing or outside the training range, "
-            f"where the model is untested: {counts}. See outside_training.csv."
+            f"In {outside['row'].nunique()} of {len(table)} rows, a feature is missing or outside the "
+            f"training range, where the model is untested: {counts}. See outside_training.csv."
         )
     if seen := table["in_training"].sum():
-        notes.append(f"{seen} rows are known from training, and so say nothing of how good the model is.")
+        notes.append(f"Rows known from training, which say nothing of how good the model is: {seen}.")
+    if absent := saved.absent_predictors(data):
+        notes.append(
+            f"The clinical and combined models need {listing(absent)}. Give a table with --clinical."
+        )
     metrics = None
     if {"outcome", "patient"} <= set(table):
         unseen = ~table["patient"].isin(table.loc[table["in_training"], "patient"])
         scored = unseen & table[["outcome", "patient"]].notna().all(axis=1)
         try:
             if scored.any():
-                metrics = score_saved(saved, data.take(scored))
+                metrics, _ = score_saved(saved, data.take(scored))
                 notes.append(
                     f"{auc_text(metrics)}, in {metrics['patients']} new patients with a known outcome. "
                     "Other slides of a training patient cannot be recognised: make sure that there are none."

@@ -3,33 +3,13 @@
 from collections.abc import Mapping
 
 import pandas as pd
-from scipy import special
 
 from qpanalysis import models
 from qpanalysis.models import Cohort
 from qpanalysis.statistics import table_one
 from qpbridge.modelling.dataset import Dataset
-from qpbridge.modelling.rivals import MAIN
 from qpbridge.modelling.saved import SavedModel
 from qpbridge.study.model_settings import ModelSettings
-
-
-def external_scores(saved: SavedModel, data: Dataset) -> dict[str, pd.DataFrame]:
-    """The frozen models' scores, on patients that they have never seen."""
-    data = data.take(saved.predict(data)["probability"].notna())
-    data.cohort(data.rows[[]], saved.outcome)  # enough patients?
-    scores = models.validate_external(saved.model, data.cohort(saved.inputs(data), saved.outcome))
-    return {MAIN: scores} | {
-        name: scores.assign(decision=logits, probability=special.expit(logits))
-        for name, logits in saved.combined_logits(data).items()
-    }
-
-
-def with_delong(comparison: pd.DataFrame, scores: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    baseline = scores[models.CLINICAL]
-    return comparison.assign(
-        delong_p=[models.pooled_delong(scores[name], baseline) for name in comparison["model"]]
-    )
 
 
 def describe_combination(

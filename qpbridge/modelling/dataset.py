@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,16 @@ class Dataset:
     def unit(self) -> str:
         """What an outcome belongs to."""
         return "specimen" if "specimen" in self.rows else "patient"
+
+    def head_counts(self) -> dict[str, Any]:
+        counts = {
+            "patients": self.rows["patient"].nunique(),
+            "patients_by_class": self.rows.groupby("outcome")["patient"].nunique().to_dict(),
+            "rows": len(self.rows),
+        }
+        if self.unit == "specimen":
+            counts["specimens"] = self.rows.groupby(["patient", "specimen"]).ngroups
+        return counts
 
     def take(self, chosen: pd.Series) -> Self:
         index, tables = self.rows.index[chosen], (self.features, self.rows, self.predictors, self.design)

@@ -11,7 +11,7 @@ from qpbridge.errors import InputError, listing
 from qpbridge.modelling.dataset import Dataset
 from qpbridge.modelling.files import write_validation
 from qpbridge.modelling.rows import Rows
-from qpbridge.modelling.validation import Validation, head_counts, validate
+from qpbridge.modelling.validation import Validation, validate
 from qpbridge.outputs import IDENTITY, Outputs
 from qpbridge.pipeline.runner import scratch_runner
 from qpbridge.qupath.results import file_digest
@@ -25,6 +25,7 @@ from qpbridge.study.settings import OutcomeSettings
 from qpbridge.study.values import holds_numbers, known, levels
 
 _BATCH = r"(tma|block|tma[ _.]?block|batch|scanner|hospital|cent(er|re)|cohort)([ _.]?(id|name|no|number))?"
+_LEARNED = ("maps.", "baseline.", "risk.")  # the features that tile networks give
 _LABEL = r"column \d+|unnamed.*|index|row|([^.]*[ _])?id"
 
 
@@ -71,6 +72,11 @@ def model_table(
     data = Dataset(measured, identity, predictors, design)
     data.check(outcome, settings)
     from_images = [name for name in measured if "." in name and rows.are_our_features]
+    if any(name.startswith(_LEARNED) for name in from_images):
+        notes.append(
+            "Networks learned these features from the outcomes of patients who are held out here, so the "
+            "scores and p-values cannot be trusted. Report those of the study itself."
+        )
     _check_copies(data, outcome.positive, [*settings.allow_predictors, *from_images])
     with scratch_runner(workers) as runner:
         validation = validate(data, outcome, settings, runner)
@@ -135,7 +141,7 @@ def _check_copies(data: Dataset, positive: str, allowed: Sequence[str]) -> None:
         [data.rows[name] for name in ("patient", "specimen") if name in data.rows]
     )
     suspects = data.features.loc[:, ~(by_owner.max() > by_owner.min()).any()]
-    counts = head_counts(data)["patients_by_class"].values()
+    counts = data.head_counts()["patients_by_class"].values()
     # Among many measurements of few patients, some separate the classes by chance.
     if 200 * suspects.shape[1] > math.comb(sum(counts), min(counts)):
         suspects = suspects.loc[:, suspects.nunique() <= 2]

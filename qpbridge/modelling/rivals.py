@@ -32,19 +32,25 @@ class Folds:
 
 
 def fold_tasks(
-    cache: Cache, cohort: Cohort, columns: Sequence[str], predictors: pd.DataFrame, settings: ModelSettings
+    cache: Cache,
+    cohort: Cohort,
+    columns: Sequence[str],
+    predictors: Known[pd.DataFrame] | None,
+    settings: ModelSettings,
 ) -> dict[int, partial[Folds]]:
-    """All the models of a fold share a task, since they often share a ranking of the features."""
+    """All the models of a fold share a task, since they often share a ranking of the features.
+
+    With `predictors`, they include the clinical and combined models.
+    """
     main = Rival(np.array(chosen_columns(columns, settings)), plan_of(settings))
     rivals, folds = _rivals(columns, main, settings), models.outer_folds(cohort, main.plan)
-    combined = known_table(predictors) if combines(settings, predictors) else None
     tasks = {}
     for part in np.array_split(range(len(folds)), min(len(folds), _MOST_TASKS)):
         first_repeat = [int(number) for number in part if folds[number].repeat == 0]
         curves = _curves(main, settings) if first_repeat else {}
         counts = sorted({min(count, len(main.columns)) for count in settings.curve})
         tasks[part[0]] = partial(
-            _validate, cache, cohort, part.tolist(), main, rivals, combined, curves, counts, first_repeat
+            _validate, cache, cohort, part.tolist(), main, rivals, predictors, curves, counts, first_repeat
         )
     return tasks
 
@@ -53,14 +59,6 @@ def joined(parts: Sequence[Mapping[str, Table]]) -> dict[str, pd.DataFrame]:
     """Those models that every part has."""
     names = [name for name in (parts[0] if parts else ()) if all(name in part for part in parts)]
     return {name: pd.concat([part[name].load() for part in parts], ignore_index=True) for name in names}
-
-
-def combines(settings: ModelSettings, predictors: pd.DataFrame) -> bool:
-    return settings.combine and len(predictors.columns) > 0
-
-
-def known_table(table: pd.DataFrame) -> Known[pd.DataFrame]:
-    return Known(table, table.to_csv(index=False))
 
 
 def _rivals(columns: Sequence[str], main: Rival, settings: ModelSettings) -> dict[str, Rival]:
@@ -82,10 +80,6 @@ def _rivals(columns: Sequence[str], main: Rival, settings: ModelSettings) -> dic
     }
     if baseline is None or settings.combine or not families:
         return others | named
-    if settings.classifier == ["score"]:  # which learns nothing
-        baseline = replace(
-            baseline, plan=plan_of(settings.varied(Variant(selector="none", classifier=["logistic"])))
-        )
     return {models.CLINICAL: baseline} | others | named
 
 
@@ -114,8 +108,7 @@ def _validate(
     scores, choices = models.cross_validate(own, main.plan, numbers)
     found = {MAIN: scores}
     if predictors:
-        each = [models.combined_scores(own, main.plan, predictors.value, number) for number in numbers]
-        found |= {name: pd.concat([fold[name] for fold in each]) for name in each[0]}
+        found |= models.combined_scores(own, main.plan, predictors.value, scores)
     for name, rival in rivals.items():
         with suppress(AnalysisError):  # a family in which nothing varies gives no model
             found[name] = rival.scores(cohort, numbers)

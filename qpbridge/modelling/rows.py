@@ -31,7 +31,7 @@ class Rows:
         return rows
 
     def keeping(self, kept: pd.Series, why_not: str) -> Self:
-        note = [] if kept.all() else [Fact(f"{(~kept).sum()} rows are left out because {why_not}.")]
+        note = [] if kept.all() else [Fact(f"Rows left out because {why_not}: {(~kept).sum()}.")]
         return type(self)(self.table[kept], [*self.notes, *note])
 
     @functools.cached_property

@@ -70,10 +70,14 @@ class SavedModel:
 
     def combined_logits(self, data: Dataset) -> dict[str, Floats]:
         """Empty without those models, or without the predictors that they need."""
-        if not self.combination or not set(self.combination["usual"]) - {SCORE} <= set(data.predictors):
+        if not self.combination or self.absent_predictors(data):
             return {}
         combination = TypeAdapter(models.Combination).validate_python(self.combination)
         return combination.logits(data.predictors, self.model.decide(self.inputs(data).to_numpy()))
+
+    def absent_predictors(self, data: Dataset) -> list[str]:
+        """Of those that the clinical and combined models need."""
+        return [name for name in self.combination.get("usual", ()) if name not in (SCORE, *data.predictors)]
 
     def remembering(self, training: Dataset) -> Self:
         """Measurements identify a row, but new patients may well share an age, a sex and a stage."""

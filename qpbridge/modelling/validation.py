@@ -12,13 +12,14 @@ import pandas as pd
 
 from qpanalysis import models
 from qpanalysis.arrays import Floats
+from qpanalysis.errors import AnalysisError
 from qpanalysis.models import Cohort, Plan
 from qpanalysis.models.ranking import RANKERS
-from qpanalysis.statistics.estimates import defined
-from qpbridge.modelling.combined import describe_combination, external_scores, with_delong
+from qpbridge.modelling.combined import describe_combination
 from qpbridge.modelling.dataset import Dataset, chosen_columns, plan_of
+from qpbridge.modelling.external import score_saved
 from qpbridge.modelling.predictions import prediction_table
-from qpbridge.modelling.rivals import MAIN, combines, fold_tasks, joined, known_table
+from qpbridge.modelling.rivals import MAIN, fold_tasks, joined
 from qpbridge.modelling.saved import SavedModel
 from qpbridge.pipeline.cache import Cache, Known, Table
 from qpbridge.pipeline.runner import Runner
@@ -42,6 +43,7 @@ class Validation:
     comparisons: dict[str, pd.DataFrame]  # a row a model, for each cohort that has several
     saved: SavedModel
     tables: dict[str, pd.DataFrame]  # any others, by the name of their file
+    is_nested: bool = False  # networks learned its features, anew in each fold
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -70,7 +72,9 @@ def validate(
     runner: Runner,
     external: Mapping[str, Dataset] | None = None,
 ) -> Validation:
-    data.check(outcome, settings)
+    measured = _measured(data, outcome, settings)
+    if not data.by_fold:  # or else the folds must stay the networks', and only the scores can go
+        data = data.take(measured)
     plan, levels, external = plan_of(settings), models.predictor_levels(data.predictors), external or {}
     everything = data.inputs(levels)
     inputs = everything.iloc[:, chosen_columns(list(everything), settings)]
@@ -79,24 +83,31 @@ def validate(
         logging.getLogger(__name__).info(
             f"This fits about {fits:,} classifiers. Fewer permutations cost less."
         )
-    combined = known_table(data.predictors) if combines(settings, data.predictors) else None
+    combines = settings.combine and len(data.predictors.columns)
+    combined = Known(data.predictors, data.predictors.to_csv(index=False)) if combines else None
     tasks: dict[int, partial[Any]] = {-1: partial(_fit, cohort, plan, combined)}
     tasks |= fold_tasks(
-        runner.cache, data.cohort(everything, outcome, settings), list(everything), data.predictors, settings
+        runner.cache, data.cohort(everything, outcome, settings), list(everything), combined, settings
     )
     quick = (
         not (settings.compare or plan.selector in RANKERS) and models.count_fits(cohort, plan, 0) < _FEW_FITS
     )
     fitted, *folds = runner.run_or_stop("Cross-validating", tasks, here=quick).values()
-    scored = joined([part.scores for part in folds])
+    places = np.flatnonzero(measured[inputs.index])
+    scored = {
+        name: own[own["row"].isin(places)].reset_index(drop=True)
+        for name, own in joined([part.scores for part in folds]).items()
+    }
     scores, choices = scored[MAIN], pd.concat([part.choices.load() for part in folds], ignore_index=True)
     saved = SavedModel(outcome, list(inputs), list(data.predictors), levels, fitted.model).remembering(data)
     saved = replace(saved, combination=fitted.combination)
+    tested = {name: score_saved(saved, other) for name, other in external.items()}
 
     metrics = {
         "outcome": outcome.name,
         "positive_class": outcome.positive,
-        **head_counts(data),
+        **data.head_counts(),
+        "unmeasured_rows": int((~measured).sum()),
         "features": inputs.shape[1],
         "split": settings.split,
         **models.summarise(scores, _permuted_aucs(cohort, plan, settings.permutations, runner)),
@@ -104,7 +115,7 @@ def validate(
         "selection_stability": models.selection_stability(choices, inputs.shape[1]),
         "fitted": str(saved.model.candidate),
         "batches": _batch_effects(cohort, plan, data.batches(settings), runner),
-        "external": {name: score_saved(saved, other) for name, other in external.items()},
+        "external": {name: found for name, (found, _) in tested.items()},
     }
     chosen = models.leading_features(cohort, choices, list(inputs), inputs.shape[1])
     chosen["final"] = chosen["feature"].isin(saved.used)
@@ -121,38 +132,37 @@ def validate(
             "Clustering rows", {0: partial(_explore, runner.cache, cohort)}
         ).values()
         tables |= {name: table.load() for name, table in explored.items()}
-    tested = pd.concat([predictions[:0], *(saved.predict(other) for other in external.values())])
-    rivals = {HELD_OUT: scored} | {name: external_scores(saved, other) for name, other in external.items()}
+    predicted = pd.concat([predictions[:0], *(saved.predict(other) for other in external.values())])
+    rivals = {HELD_OUT: scored} | {name: own for name, (_, own) in tested.items()}
     comparisons = {
         name: _compared(own, delong=bool(combined)) for name, own in rivals.items() if len(own) > 1
     }
     return Validation(
-        settings, data.unit, metrics, predictions, tested, rivals, chosen, comparisons, saved, tables
+        settings,
+        data.unit,
+        metrics,
+        predictions,
+        predicted,
+        rivals,
+        chosen,
+        comparisons,
+        saved,
+        tables,
+        bool(data.by_fold),
     )
 
 
-def score_saved(saved: SavedModel, data: Dataset) -> dict[str, Any]:
-    """The metrics of a fitted model, on patients that it has never seen."""
-    scores = external_scores(saved, data)
-    metrics = head_counts(data.take(saved.predict(data)["probability"].notna())) | models.summarise(
-        scores[MAIN]
-    )
-    for name in list(scores)[1:]:
-        p = models.pooled_delong(scores[name], scores[models.CLINICAL])
-        metrics[f"{name}_model"] = models.summarise(scores[name]) | {"delong_p": defined(p)}
-    return metrics
-
-
-def head_counts(data: Dataset) -> dict[str, Any]:
-    by_class = data.rows.groupby("outcome")["patient"].nunique().to_dict()
-    counts = {
-        "patients": data.rows["patient"].nunique(),
-        "patients_by_class": by_class,
-        "rows": len(data.rows),
-    }
-    if data.unit == "specimen":
-        counts["specimens"] = data.rows.groupby(["patient", "specimen"]).ngroups
-    return counts
+def _measured(data: Dataset, outcome: Outcome, settings: ModelSettings) -> pd.Series:
+    """The rows with any of the model's features. Filling in the others would let it learn who has none."""
+    inputs = data.inputs(models.predictor_levels(data.predictors))
+    measured = np.isfinite(inputs.iloc[:, chosen_columns(list(inputs), settings)]).any(axis=1)
+    try:
+        data.take(measured).check(outcome, settings)
+    except AnalysisError as error:
+        if measured.all():
+            raise
+        raise AnalysisError(f"without the {(~measured).sum()} rows that have no features, {error}") from error
+    return measured
 
 
 def _permuted_aucs(cohort: Cohort, plan: Plan, count: int, runner: Runner) -> Floats:
@@ -173,7 +183,11 @@ def _batch_effects(cohort: Cohort, plan: Plan, batches: pd.DataFrame, runner: Ru
 
 def _compared(scores: Mapping[str, pd.DataFrame], *, delong: bool) -> pd.DataFrame:
     comparison = models.compare_models(scores)
-    return with_delong(comparison, scores) if delong else comparison
+    if delong:
+        comparison["delong_p"] = [
+            models.pooled_delong(one, scores[models.CLINICAL]) for one in scores.values()
+        ]
+    return comparison
 
 
 def _curve_table(curves: Mapping[str, pd.DataFrame]) -> pd.DataFrame:

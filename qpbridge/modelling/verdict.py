@@ -58,11 +58,7 @@ def verdict(validation: Validation) -> list[str]:
         Caution(
             f"Outcomes differ by {name} (p = {effect['p']:.2g}), which alone gives an AUC of "
             f"{effect['auc_alone']:.2f}. The model may have learned the {name}: "
-            + (
-                f"with each held out, its AUC is {effect['auc_held_out']:.2f}."
-                if effect["auc_held_out"] is not None
-                else "this cohort cannot tell the two apart."
-            )
+            + _held_out_text(validation, name)
         )
         for name, effect in metrics["batches"].items()
         if effect["p"] is not None and effect["p"] <= _SIGNIFICANT
@@ -70,6 +66,11 @@ def verdict(validation: Validation) -> list[str]:
     sentences += [
         f"In the external cohort {name}: {auc_text(tested)}, in {tested['patients']} patients."
         for name, tested in metrics["external"].items()
+    ]
+    sentences += [
+        Caution(f"Rows left out{where} for having none of the model's features: {found['unmeasured_rows']}.")
+        for where, found in [("", metrics), *((f" of {n}", one) for n, one in metrics["external"].items())]
+        if found["unmeasured_rows"]
     ]
     if metrics["split"] == "row":
         sentences.append(
@@ -79,6 +80,17 @@ def verdict(validation: Validation) -> list[str]:
             )
         )
     return sentences
+
+
+def _held_out_text(validation: Validation, batch: str) -> str:
+    settings = validation.settings
+    if (auc := validation.metrics["batches"][batch]["auc_held_out"]) is not None:
+        return f"with each held out, its AUC is {auc:.2f}."
+    if not validation.is_nested:
+        return "this cohort cannot tell the two apart."
+    if settings.scheme == "sites" and settings.site == batch:
+        return "the AUC above holds them out."
+    return f'to hold them out from the networks too, set `scheme = "sites"` and `site = "{batch}"`.'
 
 
 def _p_text(p: float, form: str) -> str:
@@ -94,7 +106,9 @@ def auc_text(metrics: dict[str, Any]) -> str:
 def survival_verdict(survival: Survival, subject: str = "") -> list[str]:
     summary = survival.summary
     tested = "" if summary["logrank_p"] is None else f"; log-rank p = {summary['logrank_p']:.2g}"
-    sentences = [f"Survival{subject}: {summary['patients']} patients, {summary['events']} events{tested}."]
+    sentences = [
+        f"Survival{subject}: {summary['patients']} patients, {summary['events']} with an event{tested}."
+    ]
     if len(summary["groups"]) == 1 and (only := summary["groups"][0]["name"]) != "all":
         sentences.append(f"Every patient is in the group {only}, so there are no groups to compare.")
     sentences += [
@@ -108,7 +122,7 @@ def survival_verdict(survival: Survival, subject: str = "") -> list[str]:
         return sentences
     if fit["patients"] < summary["patients"]:
         sentences.append(
-            f"The Cox model has the {fit['patients']} patients ({fit['events']} events) with all terms."
+            f"The Cox model has the {fit['patients']} patients with all terms, {fit['events']} with an event."
         )
     for term in summary["cox"]:
         ratio, (low, high) = term["hazard_ratio"], term["ci"]

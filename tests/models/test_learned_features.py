@@ -99,3 +99,40 @@ def test_the_clinical_and_combined_models_match_r(rscript, tmp_path):
     assert np.r_[logits["clinical"], logits["combined"]] == pytest.approx(
         np.array(printed.split(), float), abs=1e-4
     )
+
+
+def test_two_predictors_may_be_unknown_for_the_same_patients():
+    cohort = cohort_of(0, patients=80, effect=1)
+    generator, positive = np.random.default_rng(0), cohort.positive
+    predictors = pd.DataFrame(
+        {name: np.where(generator.random(len(positive)) < 0.2 + 0.6 * positive, "b", "a") for name in "xy"}
+    )
+    predictors[cohort.patient < 6] = None
+    gapless = predictors.fillna({"y": "a"})  # which spans the same models
+    ours, expected = (
+        models.fit_combination(cohort, Plan(**SCORE), table).logits(table, cohort.values[:, 0])
+        for table in (predictors, gapless)
+    )
+    assert ours["combined"] == pytest.approx(expected["combined"])
+    ratios = models.odds_ratios(cohort, predictors, cohort.values[:, 0], ["x", "y"]).query(
+        "model == 'combined'"
+    )
+    assert ratios.loc[ratios["odds_ratio"].isna(), "term"].tolist() == ["y: unknown vs a"]
+
+
+def test_a_folds_combined_model_is_that_of_its_training_patients():
+    cohort, plan = cohort_of(0, effect=1), Plan(repeats=2, classifier="logistic")
+    predictors = pd.DataFrame({"age": np.random.default_rng(0).normal(cohort.positive)})
+    scores, fold = models.cross_validate(cohort, plan, [7, 2])[0], models.outer_folds(cohort, plan)[7]
+    training = cohort.rows(fold.train)
+    decisions = models.fit_model(training, plan).decide(cohort.values[fold.test])
+    expected = models.fit_combination(training, plan, predictors[fold.train]).logits(
+        predictors[fold.test], decisions
+    )
+    for name, found in models.combined_scores(cohort, plan, predictors, scores).items():
+        assert found.query("repeat == 1")["decision"].to_numpy() == pytest.approx(expected[name])
+
+
+def test_the_rivals_of_a_ready_made_score_learn():
+    found = models.rivals(["risk", "risk", "clinical", "clinical"], Plan(**SCORE))
+    assert [rival.plan.classifier for rival in found.values()] == ["logistic"] * 2

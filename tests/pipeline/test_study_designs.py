@@ -167,7 +167,7 @@ def test_predict_repeats_the_external_validation_from_a_study_or_a_table(run, pa
         found = pd.read_csv(tmp_path / "new" / "predictions.csv")
         assert found["probability"][20:].tolist() == pytest.approx(expected)
         assert found["in_training"].tolist() == [True] * 20 + [False] * 20
-        assert "20 rows are known from training" in printed
+        assert "how good the model is: 20." in printed
         scored = json.loads((tmp_path / "new" / "metrics.json").read_text())
         assert (scored["patients"], scored["auc"]) == (20, metrics["external"]["South"]["auc"])
 
@@ -182,7 +182,7 @@ def test_predict_refuses_what_is_absent_and_shows_what_is_out_of_range(run, pati
 
     assert "which the new data lack" in predict(table[["patient"]].assign(other=1), status=2)
     one = table[:1].assign(**dict.fromkeys(table.filter(like="populations"), 1e6))
-    assert "1 rows have a feature that is missing or outside" in predict(one)
+    assert "In 1 of 1 rows, a feature is missing or outside" in predict(one)
     assert len(pd.read_csv(tmp_path / "new" / "outside_training.csv")) == 3
     assert "would be replaced" in cli("predict", model, tmp_path / "new.csv", "--out", model.parent, status=2)
 

@@ -29,9 +29,8 @@ def batch_effect(cohort: Cohort, plan: Plan, labels: pd.Series) -> dict[str, Any
     batch, names = pd.factorize(labels.astype("str").fillna(_UNKNOWN), sort=True)
     cohort = replace(cohort, site=batch)
     each_in_turn = replace(plan, scheme="sites", split="patient", folds=max(len(names), plan.folds))
-    folds = list(site_folds(cohort, each_in_turn))
-    if plan.scheme == "fixed":  # the test patients train nothing, even here
-        folds = [fold._replace(train=fold.train & development_rows(cohort)) for fold in folds]
+    development = development_rows(cohort, plan)  # a fixed test set trains nothing, even here
+    folds = [fold._replace(train=fold.train & development) for fold in site_folds(cohort, each_in_turn)]
     trainable = [fold for fold in folds if can_train(cohort, fold.train)]
     overall, aucs = np.nan, {}
     if trainable and cohort.by_fold is None:  # networks have seen the other batches

@@ -26,6 +26,7 @@ class Examples:
 class Classifier:
     fit: Callable[..., Decider]  # of Examples, and a value for each setting
     settings: Mapping[str, Sequence[float]]  # the defaults; several values are a choice for inner folds
+    learns: bool = True  # if not, it cannot be tried on other features
 
 
 def _svm(
@@ -163,7 +164,7 @@ CLASSIFIERS: dict[str, Classifier] = {
         _adaboost_m1,
         {"trees": (4000,), "splits": (3,), "rate": (0.001,), "cost": (FALSE_POSITIVE_COST,), "tried": (15,)},
     ),
-    "score": Classifier(_score, {}),
+    "score": Classifier(_score, {}, learns=False),
     "perceptron": Classifier(_perceptron, {"units": (100,)}),
     "pnn": Classifier(_pnn, {"width": (0.1, 0.2, 0.35, 0.5, 1)}),
 }

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 from scipy import special
 
@@ -11,8 +10,7 @@ from qpanalysis.arrays import Floats
 from qpanalysis.models.cohort import Cohort
 from qpanalysis.models.plan import Plan
 from qpanalysis.models.splits import development_rows, outer_folds
-from qpanalysis.models.training import fold_decisions, out_of_fold_decisions
-from qpanalysis.models.validation import fold_scores
+from qpanalysis.models.training import out_of_fold_decisions
 from qpanalysis.statistics.design import is_numeric
 from qpanalysis.statistics.logistic import Logistic, backward_aic, logistic_regression
 
@@ -28,7 +26,10 @@ class Combination:
 
     @classmethod
     def fit(cls, cohort: Cohort, plan: Plan, predictors: pd.DataFrame) -> Self:
-        """The image score of these patients is itself out of fold."""
+        """The image score of these patients is itself out of fold.
+
+        Terms may repeat each other, as when two predictors are unknown for the same few patients.
+        """
         decisions = out_of_fold_decisions(cohort, plan)
         patients, positive = one_row_each(cohort, predictors, decisions)
         usual = {
@@ -38,8 +39,10 @@ class Combination:
         spread = float(patients[SCORE].std()) or 1.0
         patients = patients.fillna(usual).assign(**{SCORE: patients[SCORE] / spread})
         varying = patients.loc[:, patients.nunique() > 1]
-        clinical = backward_aic(varying.drop(columns=SCORE, errors="ignore"), positive)
-        combined = logistic_regression(varying.filter([*clinical.levels, SCORE]), positive)
+        clinical = backward_aic(varying.drop(columns=SCORE, errors="ignore"), positive, allow_dependent=True)
+        combined = logistic_regression(
+            varying.filter([*clinical.levels, SCORE]), positive, allow_dependent=True
+        )
         models = {CLINICAL: replace(clinical, odds_ratios={}), COMBINED: replace(combined, odds_ratios={})}
         return cls(models, {name: usual[name] for name in combined.levels}, spread)
 
@@ -53,20 +56,27 @@ class Combination:
 
 def fit_combination(cohort: Cohort, plan: Plan, predictors: pd.DataFrame) -> Combination:
     """On all the patients but those assigned to `test`."""
-    rows = development_rows(cohort) if plan.scheme == "fixed" else np.ones(len(predictors), bool)
+    rows = development_rows(cohort, plan)
     return Combination.fit(cohort.rows(rows), plan, predictors[rows])
 
 
 def combined_scores(
-    cohort: Cohort, plan: Plan, predictors: pd.DataFrame, number: int
+    cohort: Cohort, plan: Plan, predictors: pd.DataFrame, scores: pd.DataFrame
 ) -> dict[str, pd.DataFrame]:
-    """Both models' scores in one outer fold, with everything learned from its training patients."""
-    fold, cohort = outer_folds(cohort, plan)[number], cohort.in_fold(number)
-    fitted = Combination.fit(cohort.rows(fold.train), plan, predictors[fold.train])
-    return {
-        name: fold_scores(cohort, plan, [fold], [logits]).assign(probability=special.expit(logits))
-        for name, logits in fitted.logits(predictors[fold.test], fold_decisions(cohort, plan, fold)).items()
-    }
+    """Both models' scores, in the folds for which `cross_validate` gave the image's `scores`."""
+    parts = []
+    for number, fold in enumerate(outer_folds(cohort, plan)):
+        decisions = scores["decision"][(scores["repeat"] == fold.repeat) & (scores["fold"] == fold.number)]
+        if len(decisions):
+            fitted = Combination.fit(cohort.in_fold(number).rows(fold.train), plan, predictors[fold.train])
+            logits = fitted.logits(predictors[fold.test], decisions.to_numpy())
+            parts.append(pd.DataFrame(logits, decisions.index))
+    return {name: with_logits(scores, logits) for name, logits in pd.concat(parts).items()}
+
+
+def with_logits(scores: pd.DataFrame, logits: Floats) -> pd.DataFrame:
+    """The same rows, as a logistic model scores them."""
+    return scores.assign(decision=logits, probability=special.expit(logits))
 
 
 def odds_ratios(cohort: Cohort, predictors: pd.DataFrame, decisions: Floats, kept: list[str]) -> pd.DataFrame:
@@ -75,7 +85,10 @@ def odds_ratios(cohort: Cohort, predictors: pd.DataFrame, decisions: Floats, kep
     patients[SCORE] /= patients[SCORE].std()
     varying = patients.loc[:, patients.nunique() > 1]
     sets = [*(("univariable", [name]) for name in varying), (CLINICAL, kept), (COMBINED, [*kept, SCORE])]
-    fits = ((title, logistic_regression(varying.filter(names), positive)) for title, names in sets)
+    fits = (
+        (title, logistic_regression(varying.filter(names), positive, allow_dependent=True))
+        for title, names in sets
+    )
     rows = [
         (title, term, fitted.patients, ratio.value, *ratio.ci, ratio.p)
         for title, fitted in fits

@@ -40,7 +40,10 @@ def rivals(families: Sequence[str], plan: Plan) -> dict[str, Rival]:
     """Given each column's family: the clinical baseline, each family alone, and the strategies.
 
     The baseline keeps all its predictors. A strategy is left out unless all its families are there.
+    Logistic regression stands in for a classifier that learns nothing.
     """
+    if not plan.learns:
+        plan = replace(plan, selector="none", selector_settings={}, classifier="logistic")
     family = np.array(families)
     found = {name: Rival(np.flatnonzero(family == name), plan) for name in dict.fromkeys(families)}
     if CLINICAL in found:

@@ -53,7 +53,7 @@ def nested_splits(cohort: Cohort, plan: Plan) -> Nesting:
         scorers(fold.train, [other for other in folds if other.repeat == fold.repeat and other is not fold])
         for fold in folds
     ]
-    development = development_rows(cohort) if plan.scheme == "fixed" else np.ones(len(cohort.positive), bool)
+    development = development_rows(cohort, plan)
     overall = scorers(development, [fold for fold in folds if fold.repeat == 0])
     trainings = [np.frombuffer(rows, bool) for rows in numbers]
     return Nesting(trainings, folds, np.array(by_fold), overall, number(development))

@@ -28,7 +28,8 @@ class Candidate:
 
     def __str__(self) -> str:
         settings = (f"{name} {value:g}" for name, value in self.settings.items())
-        return ", ".join([self.classifier, f"{self.feature_count or 'all'} features", *settings])
+        features = "1 feature" if self.feature_count == 1 else f"{self.feature_count or 'all'} features"
+        return ", ".join([self.classifier, features, *settings])
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,10 @@ class Plan:
     @property
     def _classifiers(self) -> list[str]:
         return [self.classifier] if isinstance(self.classifier, str) else list(self.classifier)
+
+    @property
+    def learns(self) -> bool:
+        return any(CLASSIFIERS[name].learns for name in self._classifiers)
 
     def candidates(self) -> list[Candidate]:
         counts = [None] if self.selector in KEEPING_ALL else [int(n) for n in np.ravel(self.feature_count)]

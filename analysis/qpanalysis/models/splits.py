@@ -32,7 +32,7 @@ def outer_folds(cohort: Cohort, plan: Plan) -> list[Fold]:
     if plan.scheme == "sites":
         folds = list(site_folds(cohort, plan))
     else:
-        folds = [Fold(0, 0, training := development_rows(cohort), ~training)]
+        folds = [Fold(0, 0, training := development_rows(cohort, plan), ~training)]
     if not all(can_train(cohort, fold.train) for fold in folds):
         raise AnalysisError(
             f"with the scheme `{plan.scheme}`, fewer than {FEWEST_PER_CLASS - 1} patients of one class are "
@@ -58,7 +58,10 @@ def inner_folds(training: Cohort, plan: Plan) -> list[Fold]:
     return [Fold(0, 0, ~test, test)]
 
 
-def development_rows(cohort: Cohort) -> Flags:
+def development_rows(cohort: Cohort, plan: Plan) -> Flags:
+    """What the saved model learns from: every row but those that the scheme `fixed` assigns to `test`."""
+    if plan.scheme != "fixed":
+        return np.ones(len(cohort.positive), bool)
     if cohort.role is None:
         raise AnalysisError(f"the scheme `fixed` needs each row's assignment: {', '.join(ROLES)}")
     return np.asarray(cohort.role != _TEST)

@@ -19,8 +19,7 @@ from qpanalysis.models.splits import Fold, development_rows, inner_folds
 
 def fit_model(cohort: Cohort, plan: Plan) -> Model:
     """The plan's model, chosen and calibrated in inner folds. Rows assigned to `test` take no part."""
-    if plan.scheme == "fixed":
-        cohort = cohort.rows(development_rows(cohort))
+    cohort = cohort.rows(development_rows(cohort, plan))
     candidate, decisions, positive = _choose(cohort, plan)
     [(reduction, decider)] = _fit(cohort, plan, [candidate])
     candidate = replace(candidate, feature_count=reduction(cohort.values[:1]).shape[1])  # there may be fewer

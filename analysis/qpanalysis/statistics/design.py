@@ -31,7 +31,9 @@ def level_name(level: Any) -> str:
     return f"{level:.15g}" if isinstance(level, float) else str(level)
 
 
-def design_matrix(predictors: pd.DataFrame, references: Flags | None = None) -> pd.DataFrame:
+def design_matrix(
+    predictors: pd.DataFrame, references: Flags | None = None, *, allow_dependent: bool = False
+) -> pd.DataFrame:
     """Columns of numbers, headed by `variable` and `term`.
 
     Each level is set against the first, or the first that occurs in the rows marked as `references`.
@@ -55,8 +57,9 @@ def design_matrix(predictors: pd.DataFrame, references: Flags | None = None) -> 
     design = pd.DataFrame(terms, index=predictors.index, columns=heads, dtype=float)
     if not np.isfinite(design.to_numpy(float)).all():
         raise AnalysisError("a predictor has an infinite value; correct it, or leave it blank")
-    if terms:
-        _check_independent(design)
+    if not allow_dependent and (dependent := dependent_terms(design)).any():
+        term = design.columns[dependent.argmax()][1]
+        raise AnalysisError(f"'{term}' follows exactly from the predictors before it; leave one of them out")
     return design
 
 
@@ -66,9 +69,9 @@ def variance_inflation(predictors: pd.DataFrame) -> pd.Series:
     return pd.Series(np.diag(np.linalg.inv(design.corr())), design.columns.get_level_values("term"))
 
 
-def _check_independent(design: pd.DataFrame) -> None:
-    centred = (design - design.mean()).to_numpy()
-    unexplained = np.abs(np.diag(np.linalg.qr(centred / np.linalg.norm(centred, axis=0), mode="r")))
-    if (unexplained < 1e-7).any():
-        term = design.columns[(unexplained < 1e-7).argmax()][1]
-        raise AnalysisError(f"'{term}' follows exactly from the predictors before it; leave one of them out")
+def dependent_terms(design: pd.DataFrame) -> Flags:
+    """Those that follow exactly from the terms before them."""
+    centred = (design - design.mean()).to_numpy(float)
+    unit = centred / np.linalg.norm(centred, axis=0)
+    ranks = [np.linalg.matrix_rank(unit[:, : n + 1], 1e-7) for n in range(unit.shape[1])]
+    return np.asarray(np.diff([0, *ranks]) == 0)

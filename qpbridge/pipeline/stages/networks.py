@@ -44,15 +44,19 @@ class _FollowUp:
     horizon: float | None
 
     @classmethod
-    def of(cls, state: State, regions: pd.Index) -> "_FollowUp":
+    def of(cls, state: State) -> "_FollowUp":
         if (settings := state.study.survival) is None:
             return cls({}, None)
-        rows = region_table(state).loc[regions].drop_duplicates("patient")
+        rows = region_table(state).loc[lambda table: table["reason"].isna()].drop_duplicates("patient")
         times, events = (rows["case"].map(part) for part in follow_up(state.patients.clinical, settings))
         known = (times >= 0) & events.notna()
         pairs = zip(times[known].tolist(), events[known].astype(bool).tolist(), strict=True)
         horizon = settings.horizon_years and settings.horizon_years * PER_YEAR[str(unit_of(settings))]
         return cls(dict(zip(rows["patient"][known], pairs, strict=True)), horizon)
+
+    def among(self, patients: pd.Series) -> "_FollowUp":
+        """So that another patient's follow-up is no reason to train a network again."""
+        return replace(self, patients={one: self.patients[one] for one in patients if one in self.patients})
 
     def __call__(self, scores: pd.Series) -> dict[str, float]:
         if (scores := scores[scores.index.isin(self.patients)]).empty:
@@ -127,9 +131,12 @@ def train_networks(
 def saved_network(state: State, name: str, usual: Architecture) -> tuple[Architecture, Stored]:
     """The network that was fitted on all the training patients."""
     settled = state.trained or state.settled
-    searched = settled.networks.get(name)
     weights = state.kept(name) if state.trained else Stored(settled.files[name])
-    return type(usual).model_validate(searched) if searched else usual, weights
+    return _architecture(settled.networks.get(name), usual), weights
+
+
+def _architecture(searched: dict[str, Any] | None, usual: Architecture) -> Architecture:
+    return type(usual).model_validate(searched) if searched else usual
 
 
 def _nest(state: State) -> tuple[Nested, list[pd.DataFrame]]:
@@ -163,14 +170,16 @@ def _train_all(
     sections = {section.region: section for section in state.usable}
     training = section_of(study, "training", Training)
     search = None if study.search is None else section_of(study, "search", Search)
-    tasks, seconds, followed = {}, 0.0, [_FollowUp.of(state, rows.index) for rows in trainings]
+    tasks, seconds, followed = {}, 0.0, _FollowUp.of(state)
     for name, architecture in architectures.items():
         for number, rows in enumerate(trainings):
             examples = [
                 _Example(sections[region].tilings[name].inputs, bool(positive), patient)
                 for region, patient, positive in rows.itertuples()
             ]
-            task = partial(_train, cache, architecture, examples, training, search, followed[number])
+            task = partial(
+                _train, cache, architecture, examples, training, search, followed.among(rows["patient"])
+            )
             tasks[name, number] = partial(task, Known(cache.workspace(task_key(task)), None))
         if waiting := sum(not state.runner.has(tasks[name, n]) for n in range(len(trainings))):
             arrays = [sections[region].tilings[name].inputs for region in trainings[final].index]
@@ -188,10 +197,10 @@ def _train_all(
             state = state.tabling(architecture_search=searched.search.load())
     curves = pd.concat({key: one.curve.load() for key, one in trained.items()}, names=["tiles", "network"])
     curves = curves.reset_index(["tiles", "network"]).assign(saved=lambda table: table["network"] == final)
-    found = {}
-    for (name, number), one in trained.items():
-        usual = architectures[name]
-        found[name, number] = type(usual).model_validate(one.found) if one.found else usual, one.weights
+    found = {
+        (name, number): (_architecture(one.found, architectures[name]), one.weights)
+        for (name, number), one in trained.items()
+    }
     return state.tabling(learning_curves=curves.reset_index(drop=True)), found
 
 
