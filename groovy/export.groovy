@@ -22,7 +22,7 @@ String export(imageData, Map settings) {
     folder = folder.isAbsolute() ? folder : new File(QP.buildPathInProject(), folder.path)
     folder.mkdirs()
     String image = entry?.imageName ?: imageData.server.metadata.name
-    def safe = { it.replaceAll(/(?U)[^\w .+-]|^\./, '_') }
+    def safe = { it.replaceAll(/(?Ui)[^\w .+-]|^[.-]|^(?=(con|prn|aux|nul|com\d|lpt\d) *(\.|$))/, '_') }
     boolean shared = entry && QP.getProject().imageList.count { safe(it.imageName).equalsIgnoreCase(safe(image)) } > 1
     String stem = safe(image) + (shared ? " ($entry.ID)" : '')
     def objects = imageData.hierarchy.getFlattenedObjectList(null).findAll { !it.isRootObject() }

@@ -79,7 +79,8 @@ class DataFile {
         Locale locale = Locale.getDefault(Locale.Category.FORMAT)
         boolean hasObjects = false
         try (InputStream file = new BufferedInputStream(Files.newInputStream(path), 1 << 16)) {
-            ObjectInputStream stream = PathIO.createObjectInputStream(file)
+            ObjectInputStream stream = new ObjectInputStream(file)
+            stream.setObjectInputFilter(classFilter())
             stream.readUTF()
             for (Object part = stream.readObject(); !'EOF'.equals(part); part = stream.readObject()) {
                 if (part instanceof Locale)  // stains are stored as text in it
@@ -102,6 +103,12 @@ class DataFile {
         try (Scanner text = new Scanner(path, 'ISO-8859-1')) {
             hasIds = text.findWithinHorizon('Object ID', 0) != null
         }
+    }
+
+    // QuPath's own, and no URL or address: Java may look up the host of one as it reads it.
+    static ObjectInputFilter classFilter() {
+        ObjectInputStream empty = PathIO.createObjectInputStream(new ByteArrayInputStream(HexFormat.of().parseHex('aced0005')))
+        return ObjectInputFilter.merge(ObjectInputFilter.Config.createFilter('!java.net.URL;!java.net.Inet*'), empty.objectInputFilter)
     }
 
     List<PathObject> objects() { hierarchy.getFlattenedObjectList(null) }  // parents first, from the root
@@ -128,6 +135,8 @@ class DataFile {
 
     static ImageServer<BufferedImage> openSlide(ProjectImageEntry<BufferedImage> entry) {
         try {
+            if (Boolean.getBoolean('java.awt.headless') && entry.getURIs().any { URI uri -> uri.scheme != 'file' })
+                throw new IOException('it is on a server, which qpbridge does not contact')
             qupath.lib.images.servers.openslide.jna.OpenSlideLoader.tryToLoadQuietly()
             return Objects.requireNonNull(entry.serverBuilder.build())
         } catch (Exception error) {

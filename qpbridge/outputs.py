@@ -32,6 +32,8 @@ _LIBRARIES = (
     "timm",
 )
 _RECORD, _DRAFT = "run.json", ".unfinished-"
+_DEVICE = r"^(?=(?i:con|prn|aux|nul|com\d|lpt\d) *(\.|$))"  # on Windows, whatever the extension
+_LONGEST_NAME_BYTES = 200  # of the usual 255, which leaves room for a code and an extension
 
 
 class Outputs:
@@ -87,7 +89,7 @@ class Outputs:
     def _earlier(self) -> dict[str, Any]:
         try:
             return dict(json.loads((self.folder / _RECORD).read_bytes()))
-        except (OSError, ValueError, TypeError):
+        except (OSError, ValueError, TypeError, RecursionError):
             return {}
 
     def _earlier_files(self) -> set[str]:
@@ -113,7 +115,8 @@ def library_versions() -> dict[str, str]:
 
 def file_name(text: str) -> str:
     """A name that is safe on every system. One that had to change gains a code, so that no two collide."""
-    safe = re.sub(r"[^\w&()+. -]|^[. ]|[. ]$", "_", text)[:100]
+    safe = re.sub(rf"[^\w&()+. -]|^[. -]|[. ]$|^$|{_DEVICE}", "_", text)[:100]
+    safe = safe.encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
     return text if safe == text else f"{safe}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
 
 

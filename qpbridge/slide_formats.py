@@ -34,6 +34,7 @@ class Pyramid:
     pixel_size_um: tuple[float, float] | None = None
     scanned: tuple[int, ...] = ()  # left, top, width and height, if the file says
     doubtful: bool = False  # three channels, which may be colours or may be fluorescent markers
+    suits_bio_formats: bool = False  # an OME-TIFF or QPTIFF of 8-bit colour in one plane
 
 
 def open_pyramid(path: Path) -> Pyramid:
@@ -66,9 +67,7 @@ def companions(path: Path) -> list[Path]:
     return []
 
 
-def fluorescence_error(
-    path: Path,
-) -> InputError:
+def fluorescence_error(path: Path) -> InputError:
     return InputError(
         f"{path} is a multi-channel fluorescence image, and only brightfield pixels can be read. "
         "Leave it out, or detect and measure its cells in QuPath."
@@ -118,7 +117,15 @@ def _from_tifffile(path: Path, file: tifffile.TiffFile) -> Pyramid | None:
         pages += [[page] for page in _reduced_pages(file, first)]
     scales = {scale: own for own in reversed(pages) if (scale := _scale(first, layout_of(own[0])))}
     levels = [TiffLevel(scales[scale], scale) for scale in sorted(scales)]
-    return Pyramid(levels, _tiff_pixel_size(file, first, pixels), doubtful=not _is_rgb(first))
+    is_flat = all(
+        size == 1 for axis, size in zip(series.axes, series.shape, strict=True) if axis not in "CYXS"
+    )
+    return Pyramid(
+        levels,
+        _tiff_pixel_size(file, first, pixels),
+        doubtful=not _is_rgb(first),
+        suits_bio_formats=series.kind in ("ome", "qpi") and first.bitspersample == 8 and is_flat,
+    )
 
 
 def _is_rgb(page: tifffile.TiffPage) -> bool:

@@ -23,6 +23,8 @@ Page = tifffile.TiffPage | tifffile.TiffFrame
 
 CHUNK_PX = 2048
 _KEPT_TILE_BYTES, _KEPT_STRIP_BYTES, _LARGEST_STRIP_BYTES = 32 * 2**20, 192 * 2**20, 2**30
+# Pillow goes by content and not by name, and would hand PostScript to Ghostscript to run.
+_PICTURE_FORMATS = "PNG", "JPEG", "TIFF", "BMP", "GIF", "PPM", "WEBP", "JPEG2000"
 
 
 class TooLargeError(Exception):
@@ -174,7 +176,7 @@ def layout_of(page: Page) -> tifffile.TiffPage:
 def open_picture(path: Path) -> Image.Image:
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         try:
-            return Image.open(path)
+            return Image.open(path, formats=_PICTURE_FORMATS)
         except Image.DecompressionBombError as error:
             raise TooLargeError from error
 

@@ -27,6 +27,7 @@ SUFFIXES |= {".tif", ".tiff", ".btf", ".tf2", ".tf8", ".png", ".jpg", ".jpeg"}
 # What the libraries raise for a damaged file. Codecs raise a RuntimeError, and OME's XML a SyntaxError.
 _DAMAGE = OSError, ValueError, LookupError, ArithmeticError, RuntimeError, SyntaxError, struct.error
 _SAMPLED_MB = 64
+_LONGEST_SIDE_PX = 4_000_000
 
 
 class Slide:
@@ -39,7 +40,10 @@ class Slide:
         self.path = path
         with self._explained():
             pyramid = open_pyramid(path)
-        self._levels, whole = pyramid.levels, pyramid.levels[0].size
+        self.levels, whole = pyramid.levels, pyramid.levels[0].size
+        if max(whole) > _LONGEST_SIDE_PX:
+            raise InputError(f"{path} says that a side is over {_LONGEST_SIDE_PX:,} px long. Copy it again.")
+        self.suits_bio_formats = pyramid.suits_bio_formats
         self.pixel_size_um = pyramid.pixel_size_um  # width and height, if the file records them
         cropped = pyramid.scanned if pyramid.scanned and size != whole else (0, 0, *whole)
         self._left, self._top, self.width, self.height = cropped
@@ -60,7 +64,7 @@ class Slide:
         """See `qpanalysis.pixels.PixelSource`. Reads from the smallest level that is fine enough."""
         left, top, right, bottom = bounds
         columns, rows = (max(1, round(extent / downsample)) for extent in (right - left, bottom - top))
-        level = next((own for own in self._levels[::-1] if own.scale <= downsample * 1.01), self._levels[0])
+        level = next((own for own in self.levels[::-1] if own.scale <= downsample * 1.01), self.levels[0])
         high, wide = (max(1, int(px * level.scale / downsample)) for px in (level.rows_at_once, CHUNK_PX))
         left, top = self._left + left, self._top + top
         if rows <= high and columns <= wide:

@@ -41,6 +41,8 @@ for (job in request.jobs) {
         entry.imageName = job.name
         if (job.entry_id && job.slide && entry.URIs.size() == 1)
             entry.updateURIs([(entry.URIs.first()): new File(job.slide).toURI()])
+        if (entry.URIs.any { it.scheme != 'file' })
+            throw new IOException('It is on a server, which qpbridge does not contact. Run the script in QuPath itself.')
         logged.list.clear()
         def imageData = entry.readImageData()
         failOnError(logged)  // else a damaged data file would pass for an image with no objects

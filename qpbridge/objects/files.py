@@ -1,25 +1,31 @@
 """Files of objects, of whatever kind their name says."""
 
-import re
+import json
 from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import shapely
 
 from qpbridge.atomic import replacing
 from qpbridge.errors import InputError
 from qpbridge.objects.exports import CENTROID_COLUMNS, read_export
 from qpbridge.objects.geojson import read_geojson, write_geojson
+from qpbridge.objects.rois import is_shallow
 from qpbridge.objects.table import COLUMNS, measurement_names, object_table, positions
 from qpbridge.objects.xml_annotations import read_xml_annotations
-from qpbridge.tables import write_csv
+from qpbridge.outputs import file_name
+from qpbridge.tables import check_parquet, write_csv
 
 FORMAT_VERSION = 1  # of the columns in our .parquet and .h5ad files
 _TABLES = {".tsv", ".csv", ".txt", ".xlsx", ".xls", ".ods"}
 READABLE = {".geojson", ".json", ".xml", ".parquet", *_TABLES}
 WRITABLE = [".parquet", ".csv", ".geojson", ".h5ad"]
+_SINGLE_SHAPES = [bytes([1, kind, 0, 0, 0]) for kind in (1, 2, 3)]  # how their WKB starts
 
 
 def read_object_file(path: Path, pixel_size_um: float | None = None) -> gpd.GeoDataFrame:
@@ -65,9 +71,18 @@ def write_objects(objects: gpd.GeoDataFrame, path: str | Path) -> list[Path]:
 
 
 def _read_parquet(path: Path) -> gpd.GeoDataFrame:
+    check_parquet(path)
     try:
+        _check_shapes(path)
         stored = gpd.read_parquet(path)
-    except (OSError, ValueError, pa.ArrowException) as error:
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        pa.ArrowException,
+        shapely.errors.ShapelyError,
+    ) as error:
         raise InputError(f"{path} cannot be read as GeoParquet ({error}). Export it again.") from error
     if stored.attrs.get("qpbridge_format", FORMAT_VERSION) != FORMAT_VERSION:
         raise InputError(f"{path} is from a later version of qpbridge. Upgrade qpbridge.")
@@ -77,6 +92,15 @@ def _read_parquet(path: Path) -> gpd.GeoDataFrame:
     return object_table(columns, pd.DataFrame(stored[measurement_names(stored)]))
 
 
+def _check_shapes(path: Path) -> None:
+    if b"geo" not in (metadata := pq.read_schema(path).metadata or {}):
+        raise ValueError("it has no outlines")
+    for shapes in pq.read_table(path, columns=list(json.loads(metadata[b"geo"])["columns"])).columns:
+        is_single = pc.is_in(pc.binary_slice(shapes, 0, 5), pa.array(_SINGLE_SHAPES))
+        if not all(map(is_shallow, shapes.filter(pc.invert(is_single)).drop_null().to_pylist())):
+            raise ValueError("a shape is damaged")
+
+
 def _write_geojson_files(objects: gpd.GeoDataFrame, path: Path) -> list[Path]:
     images = objects.groupby(["project", "image"], dropna=False, sort=False)
     if len(images) <= 1:
@@ -84,7 +108,7 @@ def _write_geojson_files(objects: gpd.GeoDataFrame, path: Path) -> list[Path]:
         return [path]
     files: dict[str, Path] = {}
     for (_, image), rows in images:
-        name = re.sub(r"[^\w.() -]", "_", str(image))[:60]
+        name = file_name(str(image))
         while name.casefold() in files:
             name += f"-{len(files) + 1}"
         files[name.casefold()] = path.with_name(f"{path.stem}.{name}{path.suffix}")

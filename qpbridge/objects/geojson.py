@@ -18,8 +18,8 @@ from qpbridge.objects.detectors import plain_properties, with_cells, with_nuclei
 from qpbridge.objects.geojson_text import feature_lines
 from qpbridge.objects.hierarchy import completed, place_by_position, with_grid
 from qpbridge.objects.rois import RoiKind, Rois
-from qpbridge.objects.table import MOST_VALUES, TYPE_NAMES, metadata_text, object_table, stable_ids
-from qpbridge.tables import read_text
+from qpbridge.objects.table import TYPE_NAMES, metadata_text, object_table, stable_ids
+from qpbridge.tables import MOST_VALUES, read_text
 
 _BATCH = 10_000  # objects
 _FIELDS = [

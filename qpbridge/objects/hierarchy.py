@@ -13,7 +13,7 @@ import shapely
 
 from qpanalysis.arrays import Flags, Integers
 from qpbridge.objects.rois import repaired
-from qpbridge.objects.table import PLANE_COLUMNS, object_table, positions
+from qpbridge.objects.table import PLANE_COLUMNS, object_table, parent_rows, positions
 
 _REGIONS = ["tmaCore", "annotation"]
 
@@ -64,13 +64,10 @@ def place_by_position(objects: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     A region holds a detection whose centre is in it, and an annotation that is wholly in it.
     """
     types, outlines = objects["object_type"], objects["outline"].to_numpy()
-    parents = np.full(len(objects), -1)
-    if objects["parent_id"].notna().any():
-        rows = pd.Series(np.arange(len(objects)), objects["object_id"].array)
-        parents = objects["parent_id"].map(rows[~rows.index.duplicated()]).fillna(-1).to_numpy(int, copy=True)
     regions = np.flatnonzero(types.isin(_REGIONS) & (shapely.area(outlines) > 0))
     if not len(regions):
         return objects
+    parents = parent_rows(objects)
     orphans = np.flatnonzero((parents < 0) & (types != "tmaCore"))
     is_annotation = (types == "annotation").to_numpy()
     probes = np.where(is_annotation[orphans], outlines[orphans], _centre_points(objects, orphans))
@@ -80,9 +77,8 @@ def place_by_position(objects: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     size = np.lexsort((is_annotation * -1, shapely.area(outlines))).argsort()
     fits = (size[holders] > size[held]) | ~is_annotation[held]
     for plane in objects.columns.intersection(PLANE_COLUMNS):
-        fits &= (objects[plane].to_numpy()[holders] == objects[plane].to_numpy()[held]) | ~is_annotation[
-            holders
-        ]
+        places = objects[plane].to_numpy()
+        fits &= (places[holders] == places[held]) | ~is_annotation[holders]
     _choose(parents, held[fits], holders[fits], size[holders[fits]])
     parent_ids = pd.Series(objects["object_id"].array.take(parents, allow_fill=True), objects.index)
     cores = pd.Series(_core_labels(objects, parents), objects.index)

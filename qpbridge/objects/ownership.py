@@ -22,7 +22,7 @@ from qpbridge.objects.fingerprints import (
     value_hashes,
 )
 from qpbridge.objects.ids import id_texts, id_words
-from qpbridge.objects.table import OUR_PREFIX, measurement_names
+from qpbridge.objects.table import OUR_PREFIX, measurement_names, parent_rows
 
 CLASS_CODE = f"{OUR_PREFIX}class code"  # the measurement that marks a class as predicted
 LARGEST_GROUP = 2**24
@@ -59,7 +59,7 @@ def claim(objects: gpd.GeoDataFrame, salt: str, *, display: bool = False) -> gpd
     words[:, 0] = group << 16 | mark >> 16
     words[:, 1] = hashes & _CHECK_MASK if display else class_codes(objects["classification"])
     words[:, 1] |= np.arange(len(objects), dtype=np.uint64) << 24 | (mark & 0xFFFF) << 48
-    ids, parents = id_texts(words).array, _parent_rows(objects)
+    ids, parents = id_texts(words).array, parent_rows(objects)
     objects["parent_id"] = objects["parent_id"].mask(parents >= 0, ids.take(parents, allow_fill=True))
     objects["object_id"] = ids
     return objects
@@ -72,7 +72,7 @@ def users_objects(objects: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     """
     objects = _without_predictions(objects)
     dropped = _are_ours(objects) | _marked(objects, _DISPLAY)
-    parents, parent_ids = _parent_rows(objects), objects["parent_id"].array.copy()
+    parents, parent_ids = parent_rows(objects), objects["parent_id"].array.copy()
     for _ in range(dropped.sum()):  # climb to the nearest ancestor that stays
         if not (orphans := ~dropped & (parents >= 0) & dropped[parents]).any():
             break
@@ -133,7 +133,7 @@ def _are_ours(objects: gpd.GeoDataFrame) -> Flags:
     np.add.at(sums, groups, fingerprints(objects[made]))
     intact = (sums ^ keys) & _SUM_MASK == 0
     intact[groups[_has_added_sibling(objects, ~made & ~display)[made]]] = False
-    parents = _parent_rows(objects)
+    parents = parent_rows(objects)
     while True:  # a group that holds a user's object is the user's, and so may make its own parent theirs
         ours[made] = intact[groups]
         holding = groups[_ancestors(parents, ~ours & ~display)[made]]
@@ -155,15 +155,6 @@ def _ancestors(parents: Integers, of: Flags) -> Flags:
         found[rows] = True
         rows = parents[rows]
     return found
-
-
-def _parent_rows(objects: gpd.GeoDataFrame) -> Integers:
-    """Each object's parent, as a row; -1 where the table lacks it."""
-    codes, distinct = pd.factorize(pd.concat([objects["object_id"], objects["parent_id"]]))
-    rows = np.full(len(distinct) + 1, -1)
-    rows[codes[: len(objects)]] = np.arange(len(objects))
-    rows[-1] = -1
-    return np.asarray(rows[codes[len(objects) :]])
 
 
 def _marked(objects: gpd.GeoDataFrame, mark: str) -> Flags:

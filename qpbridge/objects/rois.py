@@ -12,6 +12,7 @@ from qpanalysis.arrays import Floats, Integers, Shapes
 from qpanalysis.shapes import ellipses
 
 _FARTHEST_PX = 2**31
+_MOST_COLLECTIONS = 100
 _BATCH = 2000  # shapes; Shapely copies each twice on the way
 
 
@@ -81,6 +82,31 @@ def _build(kind: RoiKind, vertices: Floats, owners: Integers) -> Any:
         return np.where(np.bincount(owners) == 1, shapely.get_geometry(points, 0), points)
     corners = np.sort(vertices.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
     return ellipses(corners) if kind == RoiKind.ELLIPSE else shapely.box(*corners.T)
+
+
+def is_shallow(wkb: bytes) -> bool:
+    """Whether this is whole, plain WKB of few collections. GEOS recurses, and crashes on deep nesting."""
+    at = collections = is_little_endian = 0
+
+    def number() -> int:
+        nonlocal at
+        at += 4
+        return int.from_bytes(wkb[at - 4 : at], "little" if is_little_endian else "big")
+
+    while at < len(wkb):
+        is_little_endian = wkb[at]
+        at += 1
+        kind = number()
+        if is_little_endian > 1 or not 1 <= kind <= 7 or collections > _MOST_COLLECTIONS:
+            return False
+        if kind > 3:  # its parts follow
+            collections += 1
+            at += 4
+            continue
+        for _ in range(min(number(), len(wkb)) if kind == 3 else 1):
+            vertices = 1 if kind == 1 else number()
+            at += 16 * vertices
+    return at == len(wkb)
 
 
 def repaired(shapes: Shapes) -> Shapes:

@@ -8,10 +8,11 @@ from typing import Any
 import geopandas as gpd
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import shapely
 
+from qpanalysis.arrays import Integers
 from qpanalysis.shapes import centres
+from qpbridge.objects.ids import id_texts
 
 COLUMNS = {
     "project": "str",
@@ -40,7 +41,6 @@ TYPE_NAMES = {
         for name in (kind, f"path{kind}object")
     },
 }
-MOST_VALUES = 2**30  # objects times measurements, in one file
 OUR_PREFIX = "qpbridge: "  # of the measurements that we write
 
 
@@ -77,6 +77,15 @@ def positions(objects: gpd.GeoDataFrame) -> np.ndarray[Any, Any]:
     return centres(np.where(shapely.is_geometry(nuclei), nuclei, objects["outline"].to_numpy()))
 
 
+def parent_rows(objects: gpd.GeoDataFrame) -> Integers:
+    """Each object's parent, as a row; -1 where the table lacks it."""
+    codes, distinct = pd.factorize(pd.concat([objects["object_id"], objects["parent_id"]]))
+    rows = np.full(len(distinct) + 1, -1)
+    rows[codes[: len(objects)]] = np.arange(len(objects))
+    rows[-1] = -1
+    return np.asarray(rows[codes[len(objects) :]])
+
+
 def metadata_text(items: Mapping[str, str | None]) -> str | None:
     """The `metadata` column's value for an object's keys and values."""
     present = {key: value for key, value in items.items() if key is not None and value is not None}
@@ -88,8 +97,5 @@ def stable_ids(ids: pd.Series, source: str) -> pd.Series:
     rows = np.flatnonzero(ids.isna())
     if not len(rows):
         return ids
-    random = np.frombuffer(hashlib.shake_128(source.encode()).digest(16 * len(ids)), np.uint8)
-    digits = np.frombuffer(random.reshape(-1, 16)[rows].tobytes().hex().encode(), "S1").reshape(-1, 32)
-    texts = np.insert(digits, [8, 12, 16, 20], b"-", axis=1).view("S36")[:, 0]
-    filled = pa.array(texts).cast("large_string")
-    return ids.fillna(pd.Series(filled, ids.index[rows], "str"))
+    words = np.frombuffer(hashlib.shake_128(source.encode()).digest(16 * len(ids)), ">u8").reshape(-1, 2)
+    return ids.fillna(id_texts(words[rows]).set_axis(ids.index[rows]))

@@ -102,6 +102,7 @@ def job_options(settings: SlurmSettings, logs: Path, key: Path) -> dict[str, Any
         "job_script_prologue": [
             f'exec >>{shlex.quote(str(logs))}/"slurm-$SLURM_JOB_ID.log" 2>&1',
             *(site.get("job-script-prologue") or ()),
+            "export PYTHONSAFEPATH=1",  # or a file in the working folder could stand in for a library
             *(f"export {name}={value}" for name, value in ONE_THREAD.items()),
         ],
         "worker_extra_args": [

@@ -15,7 +15,8 @@ _PATIENCE_S = 120
 _SUPPORTED = ("0.5.", "0.6.", "0.7.")
 _REINSTALL = "Install QuPath again, in the build for this computer's processor."
 _TRY_PAQUO = """
-import importlib.metadata, sys
+import importlib.metadata, os, sys
+os.chdir(os.path.expanduser("~"))  # Paquo obeys the settings of the working folder
 from paquo.projects import QuPathProject
 QuPathProject(sys.argv[1], mode="x").save()
 print(*(f"{name} {importlib.metadata.version(name)}" for name in ("paquo", "JPype1")), sep=", ")

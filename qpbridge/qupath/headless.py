@@ -15,6 +15,7 @@ import geopandas as gpd
 
 from qpbridge.errors import InputError, QuPathError, listing
 from qpbridge.objects.geojson import write_geojson
+from qpbridge.objects.ids import UUID_PATTERN
 from qpbridge.qupath.install import script_path
 from qpbridge.qupath.launcher import Limits, launch
 from qpbridge.qupath.project import ProjectImage, read_project
@@ -23,7 +24,6 @@ from qpbridge.qupath.settings import checked_settings
 
 __all__ = ["Job", "Limits", "Outcome", "Step", "run_jobs", "run_on_project", "run_steps"]
 
-_UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _NO_LIMITS = Limits()
 
 
@@ -193,7 +193,7 @@ def _hand_over(objects: gpd.GeoDataFrame, geojson: Path) -> dict[str, Any]:
 
 def _stand_in_ids(objects: gpd.GeoDataFrame) -> dict[str, str]:
     """QuPath takes only UUIDs."""
-    other = objects["object_id"][~objects["object_id"].str.fullmatch(_UUID)]
+    other = objects["object_id"][~objects["object_id"].str.fullmatch(UUID_PATTERN)]
     return {name: str(uuid.uuid5(uuid.NAMESPACE_OID, name)) for name in other}
 
 

@@ -17,7 +17,7 @@ from qpbridge.qupath.project import read_project
 from qpbridge.qupath.reading import read_image_objects
 from qpbridge.qupath.results import data_digest
 from qpbridge.qupath.writing import Written
-from qpbridge.tables import numbers, parse_numbers, read_table
+from qpbridge.tables import check_parquet, numbers, parse_numbers, read_table
 
 _HEADINGS = {
     **dict.fromkeys(["object_id", "object id"], "object_id"),
@@ -63,6 +63,7 @@ def _read(path: Path) -> pd.DataFrame:
     if path.suffix.lower() != ".parquet":
         table = read_table(path)
     else:
+        check_parquet(path)
         try:
             table = pd.read_parquet(path)
         except (OSError, pa.ArrowException) as error:

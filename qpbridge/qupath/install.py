@@ -1,9 +1,15 @@
 """Where QuPath and our Groovy scripts are. Nothing here starts Java."""
 
+import functools
+import logging
+import os
 import re
+import shlex
 import sys
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from qpbridge.errors import InputError, QuPathError, suggestion
 
@@ -13,6 +19,8 @@ HOW_TO_INSTALL = (
 )
 # From the folder of jars. On Windows, only the console launcher prints anything.
 _LAUNCHERS = {"darwin": "MacOS/QuPath*", "win32": "*(console).exe", "linux": "../bin/QuPath"}
+_PAQUO_FILE = ".paquo.toml"
+_MEMORY_OPTION = r"-Xm[sx]\d+[kKmMgG]?|-XX:MaxRAMPercentage=[\d.]+"
 
 
 @dataclass(frozen=True)
@@ -23,13 +31,56 @@ class Installation:
     runtime_dir: Path  # its own Java
 
 
+def paquo_settings() -> dict[str, Any]:
+    """Paquo's defaults, then the home folder's .paquo.toml, then the PAQUO_ variables.
+
+    Paquo itself obeys the working folder too, which may have come from someone else.
+    """
+    from dynaconf import Dynaconf  # type: ignore[import-untyped, unused-ignore]
+    from paquo import _config
+
+    own = Path.home() / _PAQUO_FILE
+    files = [str(Path(_config.__file__).with_name(".paquo.defaults.toml")), str(own)]
+    settings = _config.to_kwargs(Dynaconf(envvar_prefix="PAQUO", settings_files=files, core_loaders=["TOML"]))
+    nearby = (folder / _PAQUO_FILE for folder in (Path.cwd(), *Path.cwd().parents))
+    nearest = next(filter(os.path.isfile, nearby), own)
+    memory = [] if nearest.resolve() == own.resolve() else _memory_options(nearest)
+    return settings | {"java_opts": [*_java_options(settings), *memory]}
+
+
+def _java_options(settings: dict[str, Any]) -> list[str]:
+    options = settings.get("java_opts", [])
+    return shlex.split(options) if isinstance(options, str) else [str(option) for option in options]
+
+
+@functools.cache
+def _memory_options(file: Path) -> list[str]:
+    """Any other setting could name a program to run."""
+    try:
+        settings = tomllib.loads(file.read_text("utf-8"))
+        options = _java_options(settings)
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{file} cannot be read ({error}). Correct it, or delete it.") from error
+    memory = [option for option in options if re.fullmatch(_MEMORY_OPTION, option)]
+    if memory != options or settings.keys() - {"java_opts"}:
+        logging.getLogger(__name__).warning(
+            f"Only Java's memory is taken from {file}. If the file is yours, move it to your home folder."
+        )
+    return memory
+
+
+def java_environment() -> dict[str, str]:
+    """Under a locale that is not installed, Java loses umlauts in file names."""
+    return {**os.environ, **({"LC_ALL": "C.UTF-8"} if sys.platform == "linux" else {})}
+
+
 def find_installation() -> Installation | None:
-    """The QuPath that Paquo would use."""
-    from paquo._config import settings, to_kwargs
+    """The QuPath that Paquo finds with `paquo_settings`."""
     from paquo.jpype_backend import find_qupath
 
+    settings = paquo_settings()
     try:
-        found = find_qupath(**to_kwargs(settings))
+        found = find_qupath(**settings)
     except (ValueError, FileNotFoundError):
         return None
     app_dir = found.app_dir.absolute()

@@ -16,10 +16,9 @@ from typing import Any, TextIO
 
 import platformdirs
 from jpype import JClass, JException
-from paquo._config import settings, to_kwargs
 from paquo.jpype_backend import start_jvm
 
-from qpbridge.qupath.install import require_installation, script_path
+from qpbridge.qupath.install import paquo_settings, require_installation, script_path
 
 _IDLE_SECONDS = 120  # after which the last image's objects are dropped
 # For one thread that builds a large graph and drops it. The user's own options come later, and win.
@@ -77,11 +76,10 @@ def groovy_class(name: str) -> Any:
 
 @functools.cache
 def _class_loader() -> Any:
-    options = to_kwargs(settings)
+    options = paquo_settings()
     theirs = [*options["java_opts"], os.environ.get("JAVA_TOOL_OPTIONS", "")]
-    collector = (
-        [] if any("GC" in option for option in theirs) else ["-XX:+UseSerialGC"]
-    )  # Java allows only one
+    # Java allows only one collector.
+    collector = [] if any("GC" in option for option in theirs) else ["-XX:+UseSerialGC"]
     start_jvm(finder_kwargs=options | {"java_opts": [*_JAVA_OPTIONS, *collector, *options["java_opts"]]})
     JClass("org.slf4j.LoggerFactory").getLogger("ROOT").setLevel(JClass("ch.qos.logback.classic.Level").OFF)
     url = JClass("java.io.File")(str(_compiled_classes())).toURI().toURL()
@@ -91,19 +89,16 @@ def _class_loader() -> Any:
 def _compiled_classes() -> Path:
     """Compiling takes seconds, so it is done once for each QuPath and each version of the sources."""
     sources = [script_path("import_results"), Path(__file__).with_name("ObjectColumns.groovy")]
-    key = hashlib.sha256(b"".join(source.read_bytes() for source in [*sources, Path(__file__)])).hexdigest()[
-        :16
-    ]
+    key = hashlib.sha256(b"".join(source.read_bytes() for source in [*sources, Path(__file__)])).hexdigest()
     cache = platformdirs.user_cache_path("qpbridge", ensure_exists=True)
-    classes = cache / f"qupath-{require_installation().version}-{key}.jar"
+    classes = cache / f"qupath-{require_installation().version}-{key[:16]}.jar"
     if not classes.exists():
         with tempfile.TemporaryDirectory(dir=cache) as draft:
             configuration = JClass("org.codehaus.groovy.control.CompilerConfiguration")()
             configuration.setTargetDirectory(f"{draft}/classes")
             configuration.setSourceEncoding("UTF-8")
-            configuration.getOptimizationOptions().put(
-                "indy", JClass("java.lang.Boolean").FALSE
-            )  # starts sooner
+            # Without invokedynamic, the classes start sooner.
+            configuration.getOptimizationOptions().put("indy", JClass("java.lang.Boolean").FALSE)
             compiler = JClass("org.codehaus.groovy.control.CompilationUnit")(configuration)
             for source in sources:
                 compiler.addSource(JClass("java.io.File")(str(source)))

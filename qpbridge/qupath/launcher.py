@@ -3,14 +3,13 @@
 import json
 import os
 import subprocess
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from qpbridge.errors import QuPathError
-from qpbridge.qupath.install import HOW_TO_INSTALL, groovy_folder, require_installation
+from qpbridge.qupath.install import HOW_TO_INSTALL, groovy_folder, java_environment, require_installation
 
 
 @dataclass(frozen=True)
@@ -61,6 +60,4 @@ def _environment(request_file: Path, limits: Limits) -> dict[str, str]:
     if limits.memory_gb:
         options.append(f"-Xmx{round(1024 * limits.memory_gb)}m")
     ours = {"QPBRIDGE_REQUEST": str(request_file), "JAVA_TOOL_OPTIONS": " ".join(options).strip()}
-    if sys.platform == "linux":
-        ours["LC_ALL"] = "C.UTF-8"  # under a locale that is not installed, Java loses umlauts in file names
-    return {**os.environ, **ours}
+    return java_environment() | ours

@@ -8,11 +8,16 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from qpbridge.errors import InputError, listing
 from qpbridge.qupath.slide_paths import locate, recorded_path
 
+if TYPE_CHECKING:
+    from qpbridge.slides import Slide
+
+_LARGEST_JSON_BYTES, _LARGEST_DATA_BYTES = 2**30, 16 * 2**30
+_BIO_FORMATS = "qupath.lib.images.servers.bioformats.BioFormatsServerBuilder"
 _OPENSLIDE = "qupath.lib.images.servers.openslide.OpenslideServerBuilder"
 _IMAGEJ = "qupath.imagej.images.servers.ImageJServerBuilder"
 _TRANSFORMS = {
@@ -52,6 +57,11 @@ class ProjectImage:
         # QuPath 0.1 named the file after the image.
         return self.project.parent / "data" / (re.sub(r"[/\\]", "", self.name) + ".qpdata")
 
+    def check_data_file(self) -> None:
+        """Refuse one that is too large, before any of it is read."""
+        if self.data_file.exists():
+            _check_size(self.data_file, _LARGEST_DATA_BYTES)
+
 
 def find_project(path: Path) -> Path | None:
     """The `.qpproj` that `path` is or holds."""
@@ -63,14 +73,19 @@ def find_project(path: Path) -> Path | None:
     return found[0] if found else None
 
 
+def project_file(path: Path) -> Path:
+    """As `find_project`, but there must be one."""
+    project = find_project(path)
+    if project is None or not project.is_file():
+        raise InputError(f"{path} is not a QuPath project. Give a .qpproj file, or the folder that holds it.")
+    return project.resolve()
+
+
 def read_project(path: Path, slide_folders: Sequence[Path] = ()) -> list[ProjectImage]:
     """The images of a project. Moved slides are also looked for in and below `slide_folders`."""
-    project = find_project(path)
-    if project is None:
-        raise InputError(f"{path} is not a QuPath project. Give a .qpproj file, or the folder that holds it.")
-    project = project.resolve()
+    project = project_file(path)
     try:
-        content = json.loads(project.read_bytes())
+        content = _read_json(project)
         if "images" not in content and "createTimestamp" not in content:
             raise ValueError("it has no list of images")
         entries = content.get("images", [])
@@ -90,6 +105,16 @@ def read_project(path: Path, slide_folders: Sequence[Path] = ()) -> list[Project
             f"{project} is damaged ({type(error).__name__}: {error}). "
             f"Restore it from {project.name}.backup or from your own copy."
         ) from error
+
+
+def _check_size(path: Path, most_bytes: int) -> None:
+    if not path.is_file() or path.stat().st_size > most_bytes:
+        raise InputError(f"{path} is not a file of up to {most_bytes // 2**30} GB. Split it, or restore it.")
+
+
+def _read_json(path: Path) -> Any:
+    _check_size(path, _LARGEST_JSON_BYTES)
+    return json.loads(path.read_bytes())
 
 
 def _image(project: Path, number: int, entry: dict[str, Any], slide: Path | None) -> ProjectImage:
@@ -138,7 +163,7 @@ def _latest_pixel_size(project: Path, entry_id: int, builder: dict[str, Any]) ->
     listed = _pixel_size(builder)
     server = project.parent / "data" / str(entry_id) / "server.json"
     try:
-        saved = _pixel_size(json.loads(server.read_bytes()))
+        saved = _pixel_size(_read_json(server))
     except (OSError, ValueError):  # QuPath itself never reads this file
         return listed
     if saved in (None, listed):
@@ -212,17 +237,27 @@ def _java_uri(path: Path) -> str:
     return re.sub("^file:///", "file:/", path.as_uri())
 
 
-def _new_builder(path: Path, pixel_size_um: float | None) -> dict[str, Any]:
-    # Imported late, so that listing a project's images stays quick.
+def _reader(slide: "Slide") -> tuple[str, list[tuple[float, tuple[int, int]]]]:
+    """QuPath's reader for the file, and the scale and size of each level, which it asks for by number."""
     import openslide
 
-    from qpbridge.slides import Slide
+    if slide.suits_bio_formats:
+        return _BIO_FORMATS, [(level.scale, level.size) for level in slide.levels]
+    if not openslide.OpenSlide.detect_format(slide.path):
+        return _IMAGEJ, [(1.0, (slide.width, slide.height))]
+    with openslide.OpenSlide(slide.path) as reader:
+        scales = reader.level_downsamples
+    return _OPENSLIDE, [
+        (scale, (round(slide.width / scale), round(slide.height / scale))) for scale in scales
+    ]
+
+
+def _new_builder(path: Path, pixel_size_um: float | None) -> dict[str, Any]:
+    from qpbridge.slides import Slide  # late, so that listing a project's images stays quick
 
     slide = Slide(path)
-    provider, downsamples, tile = _IMAGEJ, [1.0], (slide.width, slide.height)
-    if openslide.OpenSlide.detect_format(path):
-        with openslide.OpenSlide(path) as reader:
-            provider, downsamples, tile = _OPENSLIDE, list(reader.level_downsamples), (256, 256)
+    provider, levels = _reader(slide)
+    tile = (slide.width, slide.height) if provider == _IMAGEJ else (256, 256)
     sides = (pixel_size_um, pixel_size_um) if pixel_size_um else slide.pixel_size_um
     width, height = ({"value": side, "unit": "µm" if sides else "px"} for side in sides or (1.0, 1.0))
     colours = {"Red": 0xFF0000, "Green": 0x00FF00, "Blue": 0x0000FF}
@@ -235,10 +270,7 @@ def _new_builder(path: Path, pixel_size_um: float | None) -> dict[str, Any]:
         "channelType": "DEFAULT",
         "isRGB": True,
         "pixelType": "UINT8",
-        "levels": [
-            {"downsample": scale, "width": round(slide.width / scale), "height": round(slide.height / scale)}
-            for scale in downsamples
-        ],
+        "levels": [{"downsample": scale, "width": size[0], "height": size[1]} for scale, size in levels],
         "channels": [{"name": name, "color": _OPAQUE + rgb} for name, rgb in colours.items()],
         "pixelCalibration": {
             "pixelWidth": width,

@@ -14,13 +14,13 @@ from qpanalysis.arrays import Flags, Floats, Integers
 from qpbridge.errors import InputError
 from qpbridge.objects.hierarchy import ancestors, hierarchy_table
 from qpbridge.objects.rois import runs
-from qpbridge.objects.table import MOST_VALUES, metadata_text, object_table, stable_ids
+from qpbridge.objects.table import metadata_text, object_table, stable_ids
 from qpbridge.qupath import java_stream
 from qpbridge.qupath.java_objects import JavaObjects, require
 from qpbridge.qupath.project import ProjectImage
 from qpbridge.qupath.qpdata_rois import read_rois
+from qpbridge.tables import MOST_VALUES
 
-LARGEST_BYTES = 16 * 2**30
 _TYPES = {
     "TMACoreObject": "tmaCore",
     "PathAnnotationObject": "annotation",
@@ -41,8 +41,7 @@ def read_qpdata(image: ProjectImage) -> gpd.GeoDataFrame:
         if backup.exists():
             raise InputError(f"A save of '{image.name}' was cut short. Rename {backup} to {path.name}.")
         return object_table({"outline": []})
-    if path.stat().st_size > LARGEST_BYTES:
-        raise InputError(f"{path} is over {LARGEST_BYTES // 2**30} GB. Split the image's objects.")
+    image.check_data_file()
     try:
         with np.errstate(invalid="ignore"):  # from widening a NaN
             columns, parents, measurements, planes = _read(np.fromfile(path, np.uint8))

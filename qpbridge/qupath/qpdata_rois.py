@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 
 from qpanalysis.arrays import Floats, Integers
-from qpbridge.objects.rois import RoiKind, Rois, repaired
+from qpbridge.objects.rois import RoiKind, Rois, is_shallow, repaired
 from qpbridge.qupath.java_objects import JavaObjects, require
 
 _KINDS = {
@@ -17,7 +17,6 @@ _KINDS = {
     r"\.PointsROI\$SerializationProxy": RoiKind.POINTS,
     r"\.(GeometryROI\$(WKB)?|AreaROI\$)SerializationProxy": RoiKind.WKB,
 }
-_MOST_COLLECTIONS = 100
 _TWO_CORNERS = r"\.(Rectangle|Ellipse|Line)ROI\$SerializationProxy"
 
 
@@ -57,34 +56,9 @@ def _wkb(java: JavaObjects, nodes: Integers) -> list[bytes]:
         stored | java.are(nodes, r"\.AreaROI\$SerializationProxy"),
         "it holds shapes as a test release of QuPath 0.2 stored them; open and save it in a later one",
     )
-    require([_is_shallow(shape) for shape in wkb[stored]], "a shape is damaged")
+    require([is_shallow(shape) for shape in wkb[stored]], "a shape is damaged")
     wkb[~stored] = shapely.to_wkb(_early_areas(java, nodes[~stored]))
     return list(wkb)
-
-
-def _is_shallow(wkb: bytes) -> bool:
-    """Whether this is whole, plain WKB of few collections. GEOS recurses, and crashes on deep nesting."""
-    at = collections = 0
-
-    def number() -> int:
-        nonlocal at
-        at += 4
-        return int.from_bytes(wkb[at - 4 : at], "big")
-
-    while at < len(wkb):
-        is_big_endian = wkb[at] == 0
-        at += 1
-        kind = number()
-        if not is_big_endian or not 1 <= kind <= 7 or collections > _MOST_COLLECTIONS:
-            return False
-        if kind > 3:  # its parts follow
-            collections += 1
-            at += 4
-            continue
-        for _ in range(min(number(), len(wkb)) if kind == 3 else 1):
-            vertices = 1 if kind == 1 else number()
-            at += 16 * vertices
-    return at == len(wkb)
 
 
 def _early_areas(java: JavaObjects, nodes: Integers) -> list[shapely.Geometry]:

@@ -18,6 +18,7 @@ from qpbridge.objects.table import metadata_text, object_table, stable_ids
 from qpbridge.qupath import session
 from qpbridge.qupath.install import find_installation
 from qpbridge.qupath.project import ProjectImage
+from qpbridge.tables import MOST_VALUES
 
 Reader = Literal["auto", "paquo", "parser"]
 _TEXTS = ["object_type", "name", "classification", "metadata"]
@@ -43,11 +44,16 @@ def read_image_objects(images: Sequence[ProjectImage], reader: Reader = "auto") 
 def _read_in_qupath(image: ProjectImage) -> gpd.GeoDataFrame:
     if not any(image.data_file.parent.glob("*.qpdata*")):
         return object_table({"outline": []})
+    image.check_data_file()
     with tempfile.TemporaryDirectory(prefix="qpbridge-") as scratch:
         folder = Path(scratch)
         found = session.call("ObjectColumns", "export", image.data_file, folder)
         records = np.fromfile(folder / "objects", _RECORD)
         columns: dict[str, Any] = {name: _shapes(folder / name) for name in ("outline", "nucleus")}
+        if len({name for names in found["layout"] for name in names}) * len(records) > MOST_VALUES:
+            raise InputError(
+                f"{image.data_file} makes a table of over {MOST_VALUES:,} values. Split its objects."
+            )
         is_region = np.isin(found["object_type"], ["tmaCore", "annotation"])[records["object_type"]]
         measurements = _measurements(folder / "values", found["layout"], records["layout"], is_region)
     found["metadata"] = [metadata_text(items or {}) for items in found["metadata"]]
@@ -83,9 +89,8 @@ def _shapes(path: Path) -> Shapes:
 
 def _measurements(path: Path, layouts: list[list[str]], codes: Integers, is_region: Flags) -> pd.DataFrame:
     """A layout is a list of names that many objects share; the file has their values, object by object."""
-    order = pd.unique(
-        np.concatenate([codes[~is_region], codes[is_region]])
-    )  # detections first, as in the parser
+    # Detections first, as in the parser.
+    order = pd.unique(np.concatenate([codes[~is_region], codes[is_region]]))
     numbers = {
         name: n for n, name in enumerate(dict.fromkeys(name for code in order for name in layouts[code]))
     }

@@ -5,38 +5,29 @@ import json
 from pathlib import Path
 from typing import Literal
 
-from qpbridge.errors import InputError
+from qpbridge.atomic import replacing
 from qpbridge.qupath.install import script_paths
-from qpbridge.qupath.project import find_project
+from qpbridge.qupath.project import project_file
 
 State = Literal["installed", "updated", "up to date", "kept, since it was edited"]
 
 
 def install_scripts(project: Path) -> dict[Path, State]:
     """Copy every script into the project, and say what became of each. An edited copy is never replaced."""
-    project_file = find_project(project)
-    if project_file is None or not project_file.is_file():
-        raise InputError(
-            f"{project} is not a QuPath project. Give a .qpproj file, or the folder that holds it."
-        )
-    folder = project_file.parent / "scripts" / "qpbridge"
+    folder = project_file(project).parent / "scripts" / "qpbridge"
     record = folder / ".installed.json"
     installed = _installed_digests(record)
     states: dict[Path, State] = {}
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for script in script_paths().values():
-            copy = folder / script.name
-            state = states[copy] = _state(copy, _digest(script), installed.get(script.name))
-            if state in ("installed", "updated"):
-                partial = folder / ".partial"
-                partial.write_bytes(script.read_bytes())
-                partial.replace(copy)
-            if state != "kept, since it was edited":
-                installed[script.name] = _digest(script)
-        record.write_text(json.dumps({"format": 1, "sha256": installed}, indent=1), "utf-8")
-    except OSError as error:
-        raise InputError(f"{folder} cannot be written ({error.strerror}). Check its permissions.") from error
+    for script in script_paths().values():
+        copy = folder / script.name
+        state = states[copy] = _state(copy, _digest(script), installed.get(script.name))
+        if state in ("installed", "updated"):
+            with replacing(copy) as draft:
+                draft.write_bytes(script.read_bytes())
+        if state != "kept, since it was edited":
+            installed[script.name] = _digest(script)
+    with replacing(record) as draft:
+        draft.write_text(json.dumps({"format": 1, "sha256": installed}, indent=1), "utf-8")
     return states
 
 
@@ -48,7 +39,7 @@ def _installed_digests(record: Path) -> dict[str, str]:
 
 
 def _state(copy: Path, newest: str, installed: str | None) -> State:
-    if not copy.exists():
+    if not copy.is_file():
         return "installed"
     if (found := _digest(copy)) == newest:
         return "up to date"

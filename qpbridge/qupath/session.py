@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from qpbridge.errors import InputError, QuPathError
-from qpbridge.qupath.install import require_installation
+from qpbridge.qupath.install import java_environment, require_installation
 
 _one_at_a_time = threading.Lock()
 _processes: dict[int, subprocess.Popen[str]] = {}  # by their parent, since a fork must start its own
@@ -54,14 +54,11 @@ def close() -> None:
 def process() -> subprocess.Popen[str]:
     if os.getpid() not in _processes:
         require_installation()
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        if sys.platform == "linux":  # under a locale that is not installed, Java loses umlauts in file names
-            environment["LC_ALL"] = "C.UTF-8"
         _processes[os.getpid()] = subprocess.Popen(
             [sys.executable, "-P", "-m", "qpbridge.qupath.jvm"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=environment,
+            env=java_environment() | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             encoding="ascii",
             start_new_session=True,  # Ctrl+C is ours to handle
         )

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from qpbridge.digests import file_digest
 from qpbridge.errors import InputError, listing
-from qpbridge.qupath.results import file_digest
-from qpbridge.qupath.writing import project_file
+from qpbridge.qupath.project import project_file
 
 UNDO_FOLDER = ".qpbridge-undo"
 _WRITTEN_FILE = r"data/\d+/(data\.qpdata|summary\.json)|classifiers/classes\.json"
@@ -100,7 +100,7 @@ def _restore(copy: Path, target: Path) -> None:
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     """The kind of lock that Java takes. It ends with the process, however that ends."""
-    with (folder / "lock").open("wb") as file:
+    with (folder / "lock").open("ab") as file:
         try:
             if sys.platform == "win32":
                 import msvcrt

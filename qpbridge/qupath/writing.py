@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from qpbridge.errors import InputError, listing
+from qpbridge.errors import listing
 from qpbridge.qupath import session
-from qpbridge.qupath.project import find_project
+from qpbridge.qupath.project import project_file
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,3 @@ class Written:
 def apply_results(project: Path, folder: Path) -> Written:
     """Write all the images, or raise an `InputError` that lists every problem and change none."""
     return Written(**session.call("ResultsImport", "apply", project_file(project), folder))
-
-
-def project_file(path: Path) -> Path:
-    project = find_project(path)
-    if project is None or not project.is_file():
-        raise InputError(f"{path} is not a QuPath project. Give a .qpproj file, or the folder that holds it.")
-    return project.resolve()

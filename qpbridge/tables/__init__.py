@@ -10,7 +10,7 @@ from qpbridge.tables.cells import (
     plain_numbers,
 )
 from qpbridge.tables.dates import dates_in_disguise, day_numbers, is_date
-from qpbridge.tables.files import LARGEST_BYTES, TABLE_SUFFIXES, read_text
+from qpbridge.tables.files import LARGEST_BYTES, MOST_VALUES, TABLE_SUFFIXES, check_parquet, read_text
 from qpbridge.tables.grids import read_grid
 from qpbridge.tables.layout import read_table
 from qpbridge.tables.writing import write_csv
@@ -18,7 +18,9 @@ from qpbridge.tables.writing import write_csv
 __all__ = [
     "LARGEST_BYTES",
     "MISSING",
+    "MOST_VALUES",
     "TABLE_SUFFIXES",
+    "check_parquet",
     "clean",
     "column",
     "dates_in_disguise",

@@ -8,10 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import charset_normalizer
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from qpbridge.errors import InputError
 
 LARGEST_BYTES = 4 * 2**30
+MOST_VALUES = 2**30  # objects times measurements, in one file
 TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".maf", ".gz", ".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"}
 _ALWAYS_UNPACKED = 256 * 2**20
 _MOST_PACKING = 100  # real tables shrink 3 to 30 times
@@ -21,6 +24,8 @@ _GZIP, _ZIP, _OLD_OFFICE = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 def read_bytes(path: Path) -> bytes:
     """A file's content, unpacked if it is gzipped. The content decides that, since names often lie."""
     try:
+        if path.is_char_device() or path.is_block_device():
+            raise OSError("it is a device, which may never end")
         if path.stat().st_size > LARGEST_BYTES:
             raise InputError(f"{path} is over {LARGEST_BYTES // 2**30} GB. Split it.")
         content = path.read_bytes()
@@ -34,6 +39,19 @@ def read_bytes(path: Path) -> bytes:
     except (OSError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile) as error:
         raise InputError(f"{path} cannot be read ({error}). Check the path and the file.") from error
     return content
+
+
+def check_parquet(path: Path) -> None:
+    """By its footer alone, since a few bytes can stand for any number of rows."""
+    try:
+        footer = pq.read_metadata(path)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(
+            f"{path} cannot be read as Parquet ({error}). Check the path and the file."
+        ) from error
+    rows = sum(footer.row_group(number).num_rows for number in range(footer.num_row_groups))
+    if rows * footer.num_columns > MOST_VALUES:
+        raise InputError(f"{path} holds over {MOST_VALUES:,} values. Split it.")
 
 
 def is_workbook(content: bytes) -> bool:

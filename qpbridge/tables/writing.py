@@ -17,7 +17,7 @@ _FORMULA = r"""('*(?:[=+\-@]|[ \t"]+[=+@]))"""
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """UTF-8 that Excel recognises. Text that it would run as a formula gets a leading apostrophe."""
     safe = (
-        table.apply(lambda cells: _guarded(cells) if cells.dtype.kind == "O" else cells)
+        table.apply(lambda cells: _guarded(cells) if cells.dtype.kind in "OU" else cells)
         if len(table)
         else table
     )
@@ -25,7 +25,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     plain = all(name.isascii() for name in headings) and all(
         cells.astype("str").dropna().str.isascii().all()
         for _, cells in safe.items()
-        if cells.dtype.kind == "O"
+        if cells.dtype.kind in "OU"
     )
     safe.to_csv(
         path, header=headings, index=False, encoding="utf-8" if plain else "utf-8-sig", lineterminator="\n"

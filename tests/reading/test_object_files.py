@@ -156,7 +156,7 @@ def test_asap_with_decimal_commas(read):
         ("a.xml", "<svg/>", "not from ASAP or ImageScope"),
         ("a.csv", "Image,Score\na,1\n", "no coordinates"),
         ("a.csv", "field,x,y\na,1,2\n", "plain cell table, which"),
-        ("a.parquet", "text", "GeoParquet"),
+        ("a.parquet", "text", "as Parquet"),
         ("data.qpdata", "", "project's folder"),
         ("a.docx", "", "not a known file"),
     ],

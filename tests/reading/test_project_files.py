@@ -174,3 +174,27 @@ def test_users_projects(data, version, count, pixel_size_um):
     assert len(images) == count
     assert images[0].pixel_size_um == (pixel_size_um and pytest.approx((pixel_size_um,) * 2, abs=1e-4))
     assert all(image.slide and "%" not in image.slide.name for image in images)
+
+
+@pytest.mark.parametrize(
+    ("name", "planes", "reader", "levels"),
+    [
+        ("a.ome.tif", 1, "bioformats.BioFormats", [(1, 302, 200), (4, 76, 50)]),
+        ("a.qptiff", 1, "bioformats.BioFormats", [(1, 302, 200), (2, 151, 100)]),
+        ("a.ome.tif", 2, "openslide.Openslide", [(1, 302, 200)]),
+    ],
+)
+def test_a_created_project_names_the_reader_that_sees_the_pyramid(tmp_path, name, planes, reader, levels):
+    pixels, options = np.zeros((200, 302, 3), np.uint8), {"tile": (32, 32), "photometric": "rgb"}
+    with tifffile.TiffWriter(tmp_path / name) as file:
+        if name.endswith(".qptiff"):
+            for step in (1, 8, 2):  # the second is the thumbnail
+                file.write(pixels[::step, ::step], software="PerkinElmer-QPI", metadata=None, **options)
+        else:
+            stack = np.stack([pixels] * planes)
+            file.write(stack, subifds=1, metadata={"axes": "ZYXS"}, **options)
+            file.write(stack[:, ::4, ::4], subfiletype=1, **options)
+    [image] = read_project(create_project(tmp_path / "project", [tmp_path / name]))
+    assert image.server_builder["providerClassName"] == f"qupath.lib.images.servers.{reader}ServerBuilder"
+    assert [tuple(level.values()) for level in image.server_builder["metadata"]["levels"]] == levels
+    assert image.unsupported is None

@@ -81,6 +81,17 @@ def test_only_plain_names_reach_a_job_script(cli, fresh, account):
     assert "account" in cli("run", fresh, status=2)
 
 
+@linux
+def test_a_job_imports_nothing_from_its_working_folder(tmp_path):
+    from qpbridge.pipeline.slurm import job_options
+    from qpbridge.study.cluster_settings import SlurmSettings
+
+    options = job_options(SlurmSettings(jobs=1, interface="lo"), tmp_path, tmp_path / "key")
+    (tmp_path / "json.py").write_text("raise SystemExit(1)")
+    script = "\n".join([*options["job_script_prologue"], f"{options['python']} -c 'import json'"])
+    subprocess.run(["bash", "-c", script], cwd=tmp_path, check=True)
+
+
 @pytest.fixture
 def slurm(tmp_path, monkeypatch):
     pytest.importorskip("cryptography")
