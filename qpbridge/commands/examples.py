@@ -5,6 +5,7 @@ EXAMPLES = {
     "init": [
         '"my project" --clinical patients.xlsx --map TMA1.csv --outcome Response',
         'slides --method yin2020 --patient-pattern "^(P[0-9]+)_" --clinical patients.csv',
+        "cells.csv --units um --field-size 800,800 --clinical patients.csv --time Months --event Status",
     ],
     "check": ["study.toml"],
     "run": ["study.toml", "study.toml --workers 4 --no-write-back", "study.toml --scheduler 127.0.0.1:8786"],

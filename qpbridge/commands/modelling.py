@@ -7,13 +7,19 @@ import typer
 
 from qpbridge.commands.options import (
     Clinical,
+    LeaveOut,
     Maps,
+    Names,
+    Negative,
     OutFolder,
     PixelSize,
+    Positive,
     Scheduler,
     Sheet,
+    Threshold,
     Workers,
     names,
+    outcome_of,
     pairs,
     text,
 )
@@ -29,17 +35,17 @@ def model(
     target: Annotated[str, text("COL", "The outcome.")],
     patient: Annotated[str, text("COL", "The patient's ID.")],
     out: OutFolder,
-    features: Annotated[str | None, text("A,B", "By default, every other numeric column.")] = None,
-    ignore: Annotated[str | None, text("A,B", "Columns that are not features.")] = None,
-    allow: Annotated[str | None, text("A,B", "Features that may alone determine the outcome.")] = None,
-    baseline: Annotated[str | None, text("A,B", "Clinical columns to add, and to compare with.")] = None,
+    features: Annotated[Names, text("A,B", "By default, every other numeric column.")] = None,
+    ignore: Annotated[Names, text("A,B", "Columns that are not features.")] = None,
+    allow: Annotated[Names, text("A,B", "Features that may alone determine the outcome.")] = None,
+    baseline: Annotated[Names, text("A,B", "Clinical columns to add, and to compare with.")] = None,
     where: _Where = None,
-    positive: Annotated[str | None, text("A,B", "The target's values that are the class to predict.")] = None,
-    negative: Annotated[str | None, text("A,B", "Those of the other class, if it has over two.")] = None,
-    leave_out: Annotated[str | None, text("A,B", "Those that belong to neither class.")] = None,
-    threshold: Annotated[float | None, text("X", "For a target of numbers: this or more is high.")] = None,
+    positive: Positive = None,
+    negative: Negative = None,
+    leave_out: LeaveOut = None,
+    threshold: Threshold = None,
     specimen: Annotated[str | None, text("COL", "If outcomes belong to specimens, their ID.")] = None,
-    batches: Annotated[str | None, text("A,B", "Columns such as TMA block or scanner.")] = None,
+    batches: Annotated[Names, text("A,B", "Columns such as TMA block or scanner.")] = None,
     site: Annotated[str | None, text("COL", "Hold out each of these in turn.")] = None,
     assignment: Annotated[str | None, text("COL", "A column of train, validation and test.")] = None,
     leave_one_out: Annotated[bool, typer.Option("--leave-one-out", help="Hold out each patient.")] = False,
@@ -47,8 +53,8 @@ def model(
         Literal["patient", "row"], typer.Option(help="`row` shows a leak; it is no validation.")
     ] = "patient",
     selector: Annotated[str, text("NAME", "How features are chosen.")] = "mrmr",
-    classifier: Annotated[str, text("A,B", "Inner folds choose among several.")] = "svm_rbf",
-    feature_count: Annotated[str, text("N,M", "Inner folds choose among several.")] = "10",
+    classifier: Annotated[Names, text("A,B", "By default svm_rbf. Inner folds choose among several.")] = None,
+    feature_count: Annotated[Names, text("N,M", "By default 10. Inner folds choose among several.")] = None,
     compare: Annotated[bool, typer.Option("--compare", help="Also fit each family of features.")] = False,
     folds: Annotated[int, typer.Option(metavar="N")] = 5,
     repeats: Annotated[int, typer.Option(metavar="N")] = 10,
@@ -69,11 +75,7 @@ def model(
     ]
     if len(schemes) > 1:
         raise typer.BadParameter("give only one of --site, --assignment and --leave-one-out")
-    if bool(negative) != bool(positive) and len(names(positive)) != 1:
-        raise typer.BadParameter("name the values of both classes, with --positive and --negative")
-    classes = {" or ".join(names(values)): names(values) for values in (positive, negative)}
-    outcome: dict[str, Any] = {"column": target, "threshold": threshold, "leave_out": names(leave_out)}
-    outcome |= {"positive": next(iter(classes)) or None, "levels": classes if negative else None}
+    outcome = outcome_of(target, positive, negative, leave_out, threshold)
     lists = {
         "allow_predictors": allow,
         "predictors": baseline,
@@ -81,7 +83,7 @@ def model(
         "classifier": classifier,
         "feature_count": feature_count,
     }
-    settings: dict[str, Any] = {key: names(text) for key, text in lists.items()}
+    settings: dict[str, Any] = {key: names(given) for key, given in lists.items() if given}
     settings |= {
         "scheme": next(iter(schemes), "folds"),
         "site": site,
@@ -117,14 +119,14 @@ def survival(
     out: OutFolder,
     group: Annotated[str | None, text("COL", "The groups to compare.")] = None,
     cut: Annotated[float | None, text("X", "For a --group of numbers: this or more is high.")] = None,
-    adjust: Annotated[str | None, text("A,B", "Further terms of the Cox model.")] = None,
+    adjust: Annotated[Names, text("A,B", "Further terms of the Cox model.")] = None,
     patient: Annotated[str | None, text("COL", "The patient's ID, if they have several rows.")] = None,
     follow_up: Annotated[str | None, text("COL", "Time to the last contact, if --time lacks it.")] = None,
     start: Annotated[
         str | None, text("COL", "The date on which follow-up began, if times are dates.")
     ] = None,
-    events: Annotated[str | None, text("A,B", "The values of --event that are events.")] = None,
-    censored: Annotated[str | None, text("A,B", "Those that are not.")] = None,
+    events: Annotated[Names, text("A,B", "The values of --event that are events.")] = None,
+    censored: Annotated[Names, text("A,B", "Those that are not.")] = None,
     unit: Annotated[
         Literal["days", "weeks", "months", "years"] | None, typer.Option(help="Of times.")
     ] = None,

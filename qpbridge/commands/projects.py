@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from qpbridge.commands.options import OutFile, PixelSize, names
+from qpbridge.commands.options import Names, OutFile, PixelSize, names, text
 
 _Project = Annotated[Path, typer.Argument(help="A .qpproj file, or its folder.")]
 
@@ -31,9 +31,7 @@ def export(
 def import_(
     project: _Project,
     table: Annotated[Path, typer.Argument(help="A table with a column object_id.")],
-    columns: Annotated[
-        str | None, typer.Option(metavar="A,B", help="By default, the classes and new numbers.")
-    ] = None,
+    columns: Annotated[Names, text("A,B", "By default, the classes and new numbers.")] = None,
     predicted: Annotated[
         bool, typer.Option("--predicted", help="The classes are predictions, and replace none of yours.")
     ] = False,

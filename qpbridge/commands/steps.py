@@ -2,11 +2,24 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from qpbridge.commands.options import OutFile, OutFolder, PixelSize, Workers, names, pairs, text
+from qpbridge.commands.options import (
+    FieldSize,
+    Markers,
+    Names,
+    OutFile,
+    OutFolder,
+    PixelSize,
+    Roles,
+    Units,
+    Workers,
+    layout_of,
+    names,
+    text,
+)
 
 if TYPE_CHECKING:
     from qpbridge.steps.images import Done
@@ -42,7 +55,7 @@ def detect(
     from qpbridge.study.loading import validated
     from qpbridge.study.settings import MarkerSettings
 
-    given = {"compartment": compartment, "threshold": names(threshold), "detector": detector}
+    given = {"compartment": compartment, "threshold": names([threshold]), "detector": detector}
     done = detect(
         images,
         out,
@@ -93,14 +106,12 @@ def features(
         typer.Argument(metavar="SOURCE...", help="Projects, GeoJSON, slides, cell tables or a study."),
     ],
     out: OutFile,
-    sets: Annotated[str | None, text("A,B", "By default, all that the sources allow.")] = None,
+    sets: Annotated[Names, text("A,B", "By default, all that the sources allow.")] = None,
     pixel_size: PixelSize = None,
-    units: Annotated[Literal["um", "px"] | None, typer.Option(help="Of a cell table's positions.")] = None,
-    field_size: Annotated[str | None, text("W,H", "Of each field of a cell table, in those units.")] = None,
-    column: Annotated[
-        list[str] | None, text("ROLE=COL", "A cell table's region, patient, x, y or classification.")
-    ] = None,
-    markers: Annotated[str | None, text("A,B", "A cell table's columns of + and -.")] = None,
+    units: Units = None,
+    field_size: FieldSize = None,
+    column: Roles = None,
+    markers: Markers = None,
     origin: Annotated[Literal["field", "slide"] | None, typer.Option(help="Of its positions.")] = None,
     workers: Workers = None,
 ) -> None:
@@ -108,9 +119,7 @@ def features(
     from qpbridge.pipeline.summary import has_failures, summary
     from qpbridge.steps.features import features
 
-    given: dict[str, Any] = {"units": units, "field_size": names(field_size), "markers": names(markers)}
-    given |= {"origin": origin, **{role: found[-1] for role, found in pairs(column, "--column").items()}}
-    layout = {name: value for name, value in given.items() if value}
+    layout = layout_of(units, field_size, markers, column) | ({"origin": origin} if origin else {})
     state = features(
         sources, out, sets=names(sets), pixel_size_um=pixel_size, cell_table=layout, workers=workers
     )

@@ -5,7 +5,27 @@ from typing import Annotated, Literal
 
 import typer
 
-from qpbridge.commands.options import Clinical, Maps, Method, OutFolder, PixelSize, Scheduler, Sheet, Workers
+from qpbridge.commands.options import (
+    Clinical,
+    FieldSize,
+    LeaveOut,
+    Maps,
+    Markers,
+    Method,
+    Negative,
+    OutFolder,
+    PixelSize,
+    Positive,
+    Roles,
+    Scheduler,
+    Sheet,
+    Threshold,
+    Units,
+    Workers,
+    layout_of,
+    outcome_of,
+    text,
+)
 
 _Study = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
 _Engine = Annotated[Literal["builtin", "qupath"], typer.Option(help="Who finds cores, tissue and cells.")]
@@ -43,12 +63,20 @@ def init(
     clinical: Clinical = None,
     sheet: Sheet = None,
     maps: Maps = None,
-    outcome: Annotated[
-        str | None, typer.Option(metavar="COL", help="The clinical column to predict.")
-    ] = None,
+    outcome: Annotated[str | None, text("COL", "The clinical column to predict.")] = None,
+    positive: Positive = None,
+    negative: Negative = None,
+    leave_out: LeaveOut = None,
+    threshold: Threshold = None,
+    time: Annotated[str | None, text("COL", "For survival: time to the event or the last contact.")] = None,
+    event: Annotated[str | None, text("COL", "For survival: whether the event happened.")] = None,
     method: Method = "mi2021",
     engine: _Engine = "builtin",
     pixel_size: PixelSize = None,
+    units: Units = None,
+    field_size: FieldSize = None,
+    markers: Markers = None,
+    column: Roles = None,
     patient_pattern: Annotated[
         str | None,
         typer.Option(metavar="REGEX", help="Finds the patient in an image's name, as ^(P[0-9]+)_."),
@@ -59,9 +87,15 @@ def init(
     """Look at the sources, and write a commented study file and an image table."""
     from qpbridge.pipeline.presets import preset_of
     from qpbridge.study.init import init_study
-    from qpbridge.study.settings import OutcomeSettings
+    from qpbridge.study.loading import validated
+    from qpbridge.study.settings import OutcomeSettings, SurvivalSettings
 
     preset_of(method)
+    if bool(time) != bool(event):
+        raise typer.BadParameter("give both --time and --event")
+    if not outcome and (positive or negative or leave_out or threshold is not None):
+        raise typer.BadParameter("name the column to predict, with --outcome")
+    classes = outcome_of(outcome or "", positive, negative, leave_out, threshold)
     written = init_study(
         sources,
         out,
@@ -73,7 +107,9 @@ def init(
         pixel_size_um=pixel_size,
         patient_pattern=patient_pattern,
         maf=maf,
-        outcome=OutcomeSettings(column=outcome) if outcome else None,
+        outcome=validated(OutcomeSettings, classes, "--outcome") if outcome else None,
+        survival=SurvivalSettings(time=time, event=event) if time and event else None,
+        layout=layout_of(units, field_size, markers, column),
     )
     print(f"Review {' and '.join(map(str, written))}, then run: qpbridge check {out}")
 

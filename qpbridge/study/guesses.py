@@ -1,9 +1,12 @@
 """What `init` can tell from names and pixels. Each guess goes into a file for the user to review."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from qpanalysis import segmentation
 from qpanalysis.errors import AnalysisError
@@ -13,7 +16,7 @@ from qpbridge.objects.files import read_object_file
 from qpbridge.objects.ownership import users_objects
 from qpbridge.qupath.qpdata import read_qpdata
 from qpbridge.study.barcodes import identify
-from qpbridge.study.headings import heading, patient_heading
+from qpbridge.study.headings import PATIENT, heading, patient_heading
 from qpbridge.study.images import HE, Image, recorded_pixel_size, stain_name
 
 _STAIN = re.compile(
@@ -23,6 +26,7 @@ _STAIN = re.compile(
 _RESCAN = re.compile(r"(?<![a-z\d])(rescan\d*|scan\d+)(?![a-z\d])", re.IGNORECASE)
 _PATIENT_LIKE = re.compile(r"p\d\d", re.IGNORECASE)
 _FEWEST_CORES = 6
+_UNITS = {"px": "px|pixels?", "um": "[uµμ]m|microns?"}
 _COMPARTMENTS = {
     "membrane": r"her-?2.*|pd-?l?1|cd(3|4|8|20|44|45|138)[ab]?|e-?cad.*|egfr",
     "cytoplasm": r"(pan-?)?ck.*|cd(68|163)|vimentin|a?-?sma",
@@ -104,6 +108,34 @@ def have_class(images: Sequence[Image], name: str) -> bool:
             if has_class(found.loc[found["object_type"] == "annotation", "classification"], [name]).any():
                 return True
     return False
+
+
+def cell_layout(cells: pd.DataFrame, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of [cell_table] that are given, and those that the table itself tells."""
+    patient = heading(cells, PATIENT)
+    found: dict[str, Any] = {
+        "region": heading(cells, r"(region|image|field|core|roi|sample)([ _.]?(id|name))?") or patient,
+        "patient": patient,
+        "x": heading(cells, r"(.*[ _.])?x([ _.].*)?"),
+        "y": heading(cells, r"(.*[ _.])?y([ _.].*)?"),
+        "classification": heading(cells, r"class(ification)?|phenotype|cell[ _.]?type"),
+        **given,
+    }
+    for units, pattern in _UNITS.items():
+        if all(heading([found[axis] or ""], rf".*[\W_]({pattern})\W?") for axis in "xy"):
+            found.setdefault("units", units)
+    if not found["classification"] and (markers := [name for name in cells if _holds_calls(cells[name])]):
+        found.setdefault("markers", markers)
+    region, patient = cells.get(found["region"]), cells.get(found["patient"])
+    if region is not None and patient is not None and patient.groupby(region).nunique().max() > 1:
+        found.setdefault("regions_per_patient", True)
+    return found
+
+
+def _holds_calls(texts: pd.Series) -> bool:
+    """One marker's, such as CK+ and CK-."""
+    values = sorted(texts.dropna().unique()[:3])
+    return len(values) > 0 and re.fullmatch(r"(\w[\w -]*)[+-](\n\1-)?", "\n".join(values)) is not None
 
 
 def compartment(marker: str) -> str:

@@ -13,7 +13,7 @@ import tomlkit
 
 from qpbridge.errors import InputError, listing
 from qpbridge.study import guesses
-from qpbridge.study.headings import PATIENT, heading, patient_column, patient_heading
+from qpbridge.study.headings import heading, patient_column, patient_heading
 from qpbridge.study.images import Image, find_images, recorded_pixel_size
 from qpbridge.study.loading import method_text, validated
 from qpbridge.study.mutations import COLUMN, count_mutations
@@ -78,8 +78,8 @@ def init_study(
 
     rows = None
     if _is_cell_table(sources[0]):
-        headings = read_table(sources[0]).columns
-        values |= {"cell_table": _cell_table(headings) | (layout or {}), "cell_columns": list(headings)}
+        cells = read_table(sources[0])
+        values |= {"cell_table": guesses.cell_layout(cells, layout or {}), "cell_columns": list(cells)}
     else:
         images = find_images(sources)
         if any(image.entry and image.entry.metadata.get("Simulated") == "yes" for image in images):
@@ -172,17 +172,6 @@ def _map(path: Path, blocks: list[str]) -> dict[str, object]:
 
 def _is_cell_table(path: Path) -> bool:
     return Path(path.name.lower().removesuffix(".gz")).suffix in TABLE_SUFFIXES
-
-
-def _cell_table(headings: pd.Index) -> dict[str, Any]:
-    patient = heading(headings, PATIENT)
-    return {
-        "region": heading(headings, r"(region|image|field|core|roi|sample)([ _.]?(id|name))?") or patient,
-        "patient": patient,
-        "x": heading(headings, r"(.*[ _.])?x([ _.].*)?"),
-        "y": heading(headings, r"(.*[ _.])?y([ _.].*)?"),
-        "classification": heading(headings, r"class(ification)?|phenotype|cell[ _.]?type"),
-    }
 
 
 def _toml(value: object, folder: Path) -> str:

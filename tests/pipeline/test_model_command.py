@@ -44,7 +44,8 @@ def test_the_order_of_rows_and_the_choice_of_columns(model, fingerprints):
     found = model(table, "--features", "signal,f1", "--permutations", 19)
     assert found["auc"] > 0.9
     assert found["permutation_p"] == 0.05
-    assert model(table[::-1], "--features", "signal,f1")["auc"] == pytest.approx(found["auc"], abs=0.01)
+    assert (again := model(table[::-1], "--features", "signal", "--features", "f1"))["features"] == 2
+    assert again["auc"] == pytest.approx(found["auc"], abs=0.01)
     assert model(table, "--ignore", "signal")["features"] == 12
 
 

@@ -4,6 +4,8 @@ import shutil
 import pandas as pd
 import pytest
 
+from qpbridge.study.loading import load_study
+
 pytestmark = pytest.mark.data
 
 
@@ -29,8 +31,8 @@ def test_spatial_features_tell_mixed_from_compartmentalized_tumours(cli, data, t
     folder, study = data / "cells" / "keren-tnbc", tmp_path / "study.toml"
     options = "--clinical", folder / "patients.csv", "--outcome", "architecture", "--pixel-size", 0.39
     cli("init", folder / "cells.csv.gz", *options, "--out", study)
-    assert "'cell_table.units' is missing" in cli("check", study, status=2)
-    edit(study, '# units = "um"', 'field_size = [2048, 2048]\nunits = "px"')
+    assert "'cell_table.field_size' is missing" in cli("check", study, status=2)
+    edit(study, "# field_size = [800, 800]", "field_size = [2048, 2048]")
     # The two kinds are defined by how tumour and immune cells mix.
     immune = [
         "B",
@@ -53,6 +55,22 @@ def test_spatial_features_tell_mixed_from_compartmentalized_tumours(cli, data, t
     metrics = json.loads((tmp_path / "results" / "metrics.json").read_text())
     assert metrics["patients"] == 21
     assert metrics["auc"] >= 0.85
+
+
+def test_init_sees_marker_columns_and_field_names_that_repeat(cli, data, tmp_path):
+    folder, study = data / "cells" / "vectra-lung", tmp_path / "study.toml"
+    cli(
+        *("init", folder / "cells.csv.gz", "--units", "um", "--field-size", "674,503", "--out", study),
+        *("--clinical", folder / "patients.csv", "--time", "survival_days", "--event", "survival_status"),
+        *("--outcome", "stage", "--positive", "2", "--positive", "3,4", "--negative", "1"),
+    )
+    written = load_study(study)
+    assert written.cell_table.regions_per_patient
+    assert written.cell_table.markers == [
+        f"phenotype_{m}" for m in ["ck", "cd8", "cd14", "other", "cd19", "cd4"]
+    ]
+    assert written.outcome.levels == {"2 or 3 or 4": ["2", "3", "4"], "1": ["1"]}
+    assert (written.survival.time, written.survival.event) == ("survival_days", "survival_status")
 
 
 def test_a_project_with_the_users_cores_and_cells(cli, data, tmp_path):
