@@ -15,9 +15,9 @@ from qpanalysis.arrays import Flags
 from qpanalysis.pixels import PixelSource
 from qpanalysis.segmentation import Compartment, StainKind, Stains
 from qpanalysis.shapes import ellipses
+from qpbridge.digests import file_digest
 from qpbridge.errors import InputError
 from qpbridge.objects.table import object_table
-from qpbridge.qupath.results import file_digest
 from qpbridge.study.maps import core_label
 from qpbridge.study.settings import Detector
 

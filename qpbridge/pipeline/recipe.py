@@ -10,13 +10,13 @@ from pydantic import TypeAdapter
 
 from qpanalysis.features import BUILT_IN_SETS, find_feature_set
 from qpanalysis.segmentation import BUNDLED_NETWORK
+from qpbridge.digests import file_digest
 from qpbridge.errors import InputError
 from qpbridge.pipeline.presets import preset_of
 from qpbridge.pipeline.stages.features import chosen_sets
 from qpbridge.pipeline.state import Settled, State
 from qpbridge.pipeline.weights import study_backbone, with_weights
 from qpbridge.qupath.project import find_project
-from qpbridge.qupath.results import file_digest
 from qpbridge.slides import SlideFile
 from qpbridge.study.images import HE
 from qpbridge.study.loading import validated

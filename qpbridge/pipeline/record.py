@@ -4,11 +4,11 @@ import math
 from pathlib import Path
 from typing import Any
 
+from qpbridge.digests import file_digest
 from qpbridge.pipeline.accounting import region_table
 from qpbridge.pipeline.cache import code_version
 from qpbridge.pipeline.state import State
 from qpbridge.qupath.install import find_installation
-from qpbridge.qupath.results import file_digest
 
 
 def run_record(state: State, path: Path) -> dict[str, Any]:

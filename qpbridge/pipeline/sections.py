@@ -128,6 +128,9 @@ class Section:
         values = {**self.values, **(values or {})}
         return replace(self, values=values, drawings=(*self.drawings, *drawings), **parts)
 
+    def failed(self, reason: str, detail: str) -> Self:
+        return replace(self, problem=Problem(reason, detail, failed=True))
+
     def lies_on(self, other: "Section") -> Alignment | None:
         """Its registration to the other, if that passed."""
         found = self.alignments.get(other.image.name)

@@ -79,7 +79,7 @@ def take_snapshots(state: State) -> dict[str, Snapshot]:
         for image, sections in images.items()
         if not state.study.cell_table
     }
-    cells = state.runner.run_or_stop("Looking for edits", tasks, here=True)
+    cells = state.runner.run_or_stop("Looking for edits", tasks)
     return {
         image.name: Snapshot(image.block, dict(_outlines(state, sections)), cells[image.name])
         if image.name in cells

@@ -3,7 +3,6 @@
 import logging
 import shutil
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -19,7 +18,7 @@ from qpbridge.pictures import jpeg
 from qpbridge.pipeline.accounting import require_regions
 from qpbridge.pipeline.cache import Cache, Stored, Table
 from qpbridge.pipeline.runner import Failure
-from qpbridge.pipeline.sections import Key, Problem, Section
+from qpbridge.pipeline.sections import Key, Section
 from qpbridge.pipeline.state import State
 
 _Result = TypeVar("_Result")
@@ -34,7 +33,7 @@ def on_each(
     """Run a task on every usable section. One that fails is listed, and the rest go on."""
     results = state.runner.run(title, {section.key: task(section) for section in state.usable})
     state = state.changed(
-        replace(section, problem=Problem(f"{title.lower()} failed", result.message, failed=True))
+        section.failed(f"{title.lower()} failed", result.message)
         if isinstance(result := results[section.key], Failure)
         else use(section, result)
         for section in state.usable

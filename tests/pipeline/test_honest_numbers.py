@@ -82,7 +82,8 @@ def test_a_test_sets_outcomes_change_no_score_and_predict_repeats_them(cli, tmp_
     path = small_study(method, tmp_path)
     patients = pd.read_csv(file := path.parent / "clinical.csv")
     outcome = "Nodes" if method == "harmon2020" else "Status"
-    tested = patients.groupby(outcome).cumcount() < 3
+    # The last, since a patient with annotated lymphocytes gets a detector that never saw them.
+    tested = patients.groupby(outcome).cumcount(ascending=False) < 3
     patients["Use"] = np.where(tested, "test", "train")
     change(path, model={"scheme": "fixed", "assignment": "Use", "folds": 2}, training={"epochs": 2})
     found = []

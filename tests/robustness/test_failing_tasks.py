@@ -89,6 +89,17 @@ def test_a_crash_in_one_region_is_listed_and_the_rest_go_on(cli, moved, tmp_path
     assert "\x1b" not in printed
 
 
+def test_an_image_whose_cells_cannot_be_placed_fails_alone(cli, moved, tmp_path, monkeypatch):
+    def with_a_fault(self, title, work, usual=Runner.run, **options):
+        faulty = {"P3.geojson": tasks(tmp_path, "library")["library"]} if title == "Placing cells" else {}
+        return usual(self, title, work | faulty, **options)
+
+    monkeypatch.setattr(Runner, "run", with_a_fault)
+    printed = cli("run", moved, status=1)
+    assert "FAILED P3.geojson left, right: cells could not be placed" in printed
+    assert "Patients lost as a result (1): P3" in (moved.parent / "results/report.html").read_text("utf-8")
+
+
 @posix
 @pytest.mark.parametrize("number", [signal.SIGINT, getattr(signal, "SIGKILL", None)])
 def test_no_worker_outlives_a_stopped_run_and_the_next_resumes(cli, fresh, finished, number):

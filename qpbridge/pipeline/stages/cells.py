@@ -52,8 +52,10 @@ def find_cells(state: State) -> State:
         for image, members in groups.items()
         if (found := state.inventories[image.name]).cells.rows
     }
-    shares = runner.run_or_stop("Placing cells", tasks)
-    if strays := [f"{name} ({found.strays})" for name, found in shares.items() if found.strays]:
+    shares = runner.run("Placing cells", tasks)
+    if strays := [
+        f"{name} ({s.strays})" for name, s in shares.items() if isinstance(s, _Shares) and s.strays
+    ]:
         state = state.noting(f"Cells that lie in no region are not measured: {listing(strays)}.")
     state = state.changed(
         _with_users_cells(s, shares[s.image.name]) for s in state.usable if s.image.name in shares
@@ -92,7 +94,9 @@ def _share_out(
     return _Shares(shares, foreign, len(cells) - len(np.unique(row)))
 
 
-def _with_users_cells(section: Section, shares: _Shares) -> Section:
+def _with_users_cells(section: Section, shares: _Shares | Failure) -> Section:
+    if isinstance(shares, Failure):
+        return section.failed("cells could not be placed", shares.message)
     if (share := shares.by_label.get(section.label)) is None:
         return replace(section, problem=Problem("no cells")) if shares.foreign else section
     if share.searched != section.outline:
@@ -148,7 +152,7 @@ def _detected(sections: list[Section], methods: Mapping[str, CellMethod], state:
     pictures = state.runner.run("Drawing empty tissue", empty)
     for section in sections:
         if isinstance(table := found[section.key], Failure):
-            yield replace(section, problem=Problem("cell detection failed", table.message, failed=True))
+            yield section.failed("cell detection failed", table.message)
         elif table.rows == 0:
             picture = drawn if isinstance(drawn := pictures[section.key], Stored) else None
             yield replace(section, problem=Problem("tissue with no cells", _NO_CELLS, True, picture))

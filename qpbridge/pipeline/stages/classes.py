@@ -20,7 +20,7 @@ from qpbridge.objects.ownership import claim, users_labels
 from qpbridge.pipeline.cache import Cache, Known, Table
 from qpbridge.pipeline.colours import Scan, scans
 from qpbridge.pipeline.runner import Failure
-from qpbridge.pipeline.sections import Cells, Problem, Section
+from qpbridge.pipeline.sections import Cells, Section
 from qpbridge.pipeline.stages.learning import cell_descriptors, learn_classifiers, stain_intensities
 from qpbridge.pipeline.state import State
 from qpbridge.study.images import Image
@@ -129,9 +129,7 @@ def _known(classifier: dict[str, Any]) -> Known[CellClassifier]:
 
 def _classed(section: Section, found: _Classed | Failure | None) -> Section:
     if isinstance(found, Failure):
-        return replace(
-            section, cells=None, problem=Problem("cells could not be classed", found.message, True)
-        )
+        return replace(section, cells=None).failed("cells could not be classed", found.message)
     if found:
         section = replace(section, cells=found.cells, cell_values=(found.given,) if found.given else ())
     if section.image.is_ihc and section.cells:

@@ -95,7 +95,7 @@ def _labels(state: State, name: str, settings: ExampleSettings) -> dict[tuple[st
             for c in (settings.learn, settings.against)
         ]
         if any(drawn):
-            bounds = np.asarray(section.tilings[name].bounds.load())
+            bounds = section.tilings[name].bounds.load()
             inside, against = (tiling.covered_share(bounds, shapely.union_all(areas)) for areas in drawn)
             outside = against > _INSIDE if settings.against else inside <= _OUTSIDE
             labels[section.key] = np.select([inside > _INSIDE, outside], [1.0, 0.0], -1.0)

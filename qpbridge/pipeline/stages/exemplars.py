@@ -43,9 +43,8 @@ class _Clusters:
 
 @dataclass(frozen=True)
 class _Variant:
-    settings: EmbeddingSettings
+    settings: EmbeddingSettings | None  # None for texture, in place of a network
     weights: str = "weight"  # a column of `_Clusters.tiles`
-    by_texture: bool = False
 
 
 def check_exemplars(state: State) -> State:
@@ -103,8 +102,10 @@ def embed_exemplars(state: State) -> State:
     def embedding(variant: _Variant, s: Section) -> partial[list[float]]:
         weights = clusters[s.key].tiles.load([variant.weights])[variant.weights].to_numpy(float)
         bounds = s.tilings[_TUMOUR].bounds.load()[weights > 0]
-        own = stains[s.key], variant.settings, variant.by_texture
-        return partial(_slide_vector, s.image.pixels(), bounds, weights[weights > 0], *own)
+        tiles = s.image.pixels(), bounds, weights[weights > 0], stains[s.key]
+        if variant.settings is None:
+            return partial(_mean_texture, *tiles, round(settings.tile_um / settings.pixel_size_um))
+        return partial(_mean_embedding, *tiles, variant.settings)
 
     vectors = {}
     for family, variant in _variants(state, study_backbone(state), fetch=True).items():
@@ -128,9 +129,7 @@ def _variants(state: State, backbone: Backbone, *, fetch: bool = False) -> dict[
         "no_detection": _Variant(using(backbone), "tissue_weight"),
         "no_normalisation": _Variant(using(backbone, normalise=False)),
         "no_clustering": _Variant(using(backbone), "tumour"),
-        "lbp": _Variant(
-            using(backbone).model_copy(update={"backbone": "", "weights": None}), by_texture=True
-        ),
+        "lbp": _Variant(None),
     }
     others = [Backbone(name=name) for name in settings.other_backbones]
     return {
@@ -155,7 +154,7 @@ def _textures(cache: Cache, file: SlideFile, window: shapely.Geometry, side: flo
 def _cluster(
     cache: Cache, region: str, tiles: Tiling, scores: Table | None, um: float, settings: ExemplarSettings
 ) -> _Clusters:
-    bounds, textures = np.asarray(tiles.bounds.load()), np.asarray(tiles.inputs.load())
+    bounds, textures = tiles.bounds.load(), tiles.inputs.load()
     centres = (bounds[:, 1::-1] + bounds[:, :1:-1]) / 2 * um / _POSITION_UM
     probability = scores.load()[PROBABILITY] if scores else pd.Series(np.nan, range(len(bounds)))
     table = pd.DataFrame({"tumour": ~(probability < 0.5), "cluster": np.nan, "weight": 0, "tissue_weight": 0})
@@ -188,21 +187,19 @@ def _stains(file: SlideFile, pixel_size_um: float, window: shapely.Geometry) -> 
     return list(colour.slide_macenko(file.open(), pixel_size_um, window).tolist())
 
 
-def _slide_vector(
-    file: SlideFile,
-    bounds: Floats,
-    weights: Floats,
-    stains: list[list[float]],
-    settings: EmbeddingSettings,
-    by_texture: bool,
+def _mean_embedding(
+    file: SlideFile, bounds: Floats, weights: Floats, stains: list[list[float]], settings: EmbeddingSettings
 ) -> list[float]:
-    vectors = np.array(stains)
-    if by_texture:
-        tiles = tiling.read_tiles(file.open(), bounds, round(settings.tile_um / settings.pixel_size_um))
-        reds = (colour.normalise_macenko(tile, vectors)[..., 0] for tile in tiles)
-        described = np.array([tiling.lbp_histograms(red, _BASELINE_NEIGHBOURS) for red in reds])
-    else:
-        described = embed_tiles(file.open(), bounds, settings, vectors if settings.normalise else None)
+    described = embed_tiles(file.open(), bounds, settings, np.array(stains) if settings.normalise else None)
+    return list(np.average(described, axis=0, weights=weights).tolist())
+
+
+def _mean_texture(
+    file: SlideFile, bounds: Floats, weights: Floats, stains: list[list[float]], side_px: int
+) -> list[float]:
+    tiles = tiling.read_tiles(file.open(), bounds, side_px)
+    reds = (colour.normalise_macenko(tile, np.array(stains))[..., 0] for tile in tiles)
+    described = [tiling.lbp_histograms(red, _BASELINE_NEIGHBOURS) for red in reds]
     return list(np.average(described, axis=0, weights=weights).tolist())
 
 
@@ -224,7 +221,7 @@ def _draw(
     array: Array,
     table: Table,
 ) -> dict[str, Stored]:
-    slide, bounds, tiles, whole = file.open(), np.asarray(array.load()), table.load(), outline.bounds
+    slide, bounds, tiles, whole = file.open(), array.load(), table.load(), outline.bounds
     tumour, alike = tiles["tumour"].to_numpy(), np.zeros(len(bounds), int)
     exemplars = bounds[tiles.query("weight > 0").sort_values("weight", ascending=False, kind="stable").index]
     clusters = tiles["cluster"][tumour].to_numpy(int)

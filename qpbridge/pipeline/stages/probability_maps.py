@@ -79,10 +79,9 @@ def show_maps(state: State) -> State:
     assert state.nested
     cache, overall = state.runner.cache, state.nested.overall
     scored = {s.region: _Scored.of(state, s, overall[s.region]) for s in state.usable}
-    shown = state.runner.run_or_stop(
-        "Drawing maps", {r: partial(_show, cache, r, one) for r, one in scored.items()}
-    )
-    state = state.changed(s.adding(None, shown[s.region].tiles) for s in state.usable)
+    drawn = state.runner.run("Drawing maps", {r: partial(_show, cache, r, one) for r, one in scored.items()})
+    shown = {region: one for region, one in drawn.items() if isinstance(one, _Shown)}
+    state = state.changed(s.adding(None, shown[s.region].tiles) for s in state.usable if s.region in shown)
     shares = pd.DataFrame([one.lymphocyte_shares for one in shown.values()], [*shown], _SHARES, float)
     state = _with_lymphocyte_test(state, shares.groupby(region_table(state)["patient"]).mean())
     sections, means = {s.region: s for s in state.usable}, state.features["maps.summary.mean.mean"].dropna()
@@ -116,7 +115,7 @@ def _with_lymphocyte_test(state: State, shares: pd.DataFrame) -> State:
 
 
 def _features(scored: _Scored, settings: MapSettings) -> dict[str, float]:
-    found = maps.map_features(scored.scales(), np.asarray(scored.lymphocytes.load()), settings)
+    found = maps.map_features(scored.scales(), scored.lymphocytes.load(), settings)
     baseline = {"baseline.share_of_patches": float(np.mean(np.concatenate(scored.probabilities()) > 0.5))}
     return {f"maps.{name}": value for name, value in found.items()} | baseline
 
@@ -126,7 +125,7 @@ def _layers(scored: _Scored) -> dict[str, Floats]:
     return {
         **dict(zip(_TITLES, scales, strict=True)),
         "mean": maps.combine(scales)["mean"],
-        "lymphocytes": np.asarray(scored.lymphocytes.load()),
+        "lymphocytes": scored.lymphocytes.load(),
     }
 
 

@@ -26,7 +26,7 @@ def measure_quality(state: State) -> State:
             state.runner, "Checking quality", state.usable, lambda s, scan: partial(_measure, scan, s.tissue)
         )
         state = state.changed(
-            replace(s, problem=Problem("quality could not be checked", shares.message, failed=True))
+            s.failed("quality could not be checked", shares.message)
             if isinstance(shares := found[s.key], Failure)
             else s.adding(shares)
             for s in state.usable

@@ -82,7 +82,7 @@ def _whole(image: Image, state: State) -> Section:
     try:
         width, height = image.size or ((slide := image.pixels().open()).width, slide.height)
     except InputError as error:
-        return replace(section, problem=Problem("the slide cannot be read", str(error), failed=True))
+        return section.failed("the slide cannot be read", str(error))
     return section.outlined(shapely.box(0, 0, width, height))
 
 

@@ -32,7 +32,7 @@ def find_tissue(state: State) -> State:
 
 def _with_tissue(section: Section, tissue: shapely.Geometry | Failure) -> Section:
     if isinstance(tissue, Failure):
-        return replace(section, problem=Problem("tissue could not be outlined", tissue.message, failed=True))
+        return section.failed("tissue could not be outlined", tissue.message)
     problem = Problem("no tissue") if tissue.is_empty else None
     values = {"tissue_share": tissue.area / section.outline.area}
     return replace(section, tissue=tissue, window=tissue, values=values, problem=problem)
