@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 
 import typer
@@ -35,6 +36,8 @@ for command in _COMMANDS:
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments is None:  # the process is ours, and none that it starts may import from the working folder
+        os.environ["PYTHONSAFEPATH"] = "1"
     logging.basicConfig(format="%(message)s")
     logging.getLogger("qpbridge").setLevel(logging.INFO)
     try:

@@ -2,9 +2,12 @@
 
 import csv
 import json
+import os
 import re
 import shutil
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +23,7 @@ from qpbridge.errors import InputError
 from qpbridge.objects.files import read_object_file, write_objects
 from qpbridge.objects.table import object_table
 from qpbridge.outputs import file_name
+from qpbridge.pipeline.recipe import follow_recipe
 from qpbridge.qupath import project
 from qpbridge.qupath.headless import Step, run_on_project
 from qpbridge.qupath.importing import import_table
@@ -28,6 +32,7 @@ from qpbridge.qupath.reading import read_image_objects
 from qpbridge.qupath.script_menu import install_scripts
 from qpbridge.qupath.undo import undo
 from qpbridge.slides import Slide
+from qpbridge.study.loading import load_study
 from qpbridge.tables import files, read_table, write_csv
 
 NAMES = ["=1+1", "<b>x</b>", "-o 'a' \"b\" $c", "../up", "@x</script>", "CON"]
@@ -208,6 +213,26 @@ def test_deeply_nested_shapes_in_parquet_are_refused(tmp_path):
     pq.write_table(table.set_column(place, table.field(place), pa.array([deep])), path)
     with pytest.raises(InputError, match="a shape is damaged"):
         read_object_file(path)
+
+
+def test_telemetry_is_off_and_workers_import_nothing_from_the_working_folder(tmp_path):
+    (tmp_path / "loky.py").write_text("raise SystemExit(1)")
+    code = """import os, qpanalysis
+from qpbridge.pipeline.workers import LocalPool
+assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+assert dict(LocalPool(1).run({0: int})) == {0: 0}"""
+    bare = {k: v for k, v in os.environ.items() if k not in ("ORT_DISABLE_TELEMETRY", "PYTHONSAFEPATH")}
+    subprocess.run([sys.executable, "-P", "-c", code], cwd=tmp_path, env=bare, check=True)
+
+
+def test_a_deep_study_file_and_a_model_that_would_fetch_are_refused(tmp_path):
+    (path := tmp_path / "study.toml").write_text('sources = "."')
+    recipe = {"settings": {"features": {"sets": ["embedding"]}}, "settled": {}}
+    with pytest.raises(InputError, match="names no weights"):
+        follow_recipe(load_study(path), recipe, tmp_path / "model.json")
+    path.write_text("a." * 200 + "a = 1")
+    with pytest.raises(InputError, match="deeper"):
+        load_study(path)
 
 
 @pytest.mark.qupath

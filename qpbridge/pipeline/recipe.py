@@ -102,7 +102,10 @@ def follow_recipe(study: Study, recipe: dict[str, Any], model: Path) -> tuple[St
         network = None
     cells = {"model": network, "allow_mixed_detectors": study.cells.allow_mixed_detectors}
     own = preset_of(stored.method).sections
-    if "backbone" in own and stored.backbone.weights is None:  # a model must not make us fetch anything
+    weights = [stored.backbone.weights] if "backbone" in own else []
+    if "embedding" in (stored.features.sets or ()):
+        weights.append((stored.features.model_extra or {}).get("embedding", {}).get("weights"))
+    if None in weights:  # a model must not make us fetch anything
         raise InputError(f"The recipe in {model} names no weights. Restore it, or fit the model again.")
     if foreign := set(preset_of(study.method).sections) - set(own):  # of the method that it was written for
         study = Study.model_construct(**{n: getattr(study, n) for n in study.model_fields_set - foreign})

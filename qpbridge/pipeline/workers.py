@@ -19,6 +19,7 @@ import loky
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # Loky replaces a worker that has grown by this much. Loading our libraries would pass its own limit.
 _ENVIRONMENT = ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1.5e9"}
+_ENVIRONMENT["PYTHONSAFEPATH"] = "1"  # or a file in the working folder could stand in for a library
 Jobs = Mapping[Any, Callable[[], Any]]
 _idle: list[loky.ProcessPoolExecutor] = []  # kept from stage to stage, since a start takes seconds
 

@@ -1,5 +1,6 @@
 """From a study file to its settings, with messages that a person can act on."""
 
+import re
 import tomllib
 import typing
 from pathlib import Path
@@ -12,12 +13,17 @@ from qpbridge.study.settings import Study
 from qpbridge.tables import read_text
 
 _Model = TypeVar("_Model", bound=BaseModel)
+_LONGEST_TEXT = 2**24
+_DEEP_KEY = r"""(?:\.[\w"' -]++){100}"""  # the parser's time grows with the square of a key's parts
 
 
 def load_study(path: Path) -> Study:
     """Paths in the file count from its folder."""
+    text = read_text(path)
+    if len(text) > _LONGEST_TEXT or re.search(_DEEP_KEY, text):
+        raise InputError(f"{path} is far longer or deeper than a study file. Check the path.")
     try:
-        content = tomllib.loads(read_text(path))
+        content = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Put text in straight quotes, write decimals with a point, "

@@ -68,7 +68,9 @@ class Pretrained(nn.Module):
         remedy = "give a safetensors or PyTorch file of that model's weights, and nothing else"
         try:
             # timm reads safetensors, or a PyTorch file with `weights_only`, so neither can run code.
-            lacking, spare = timm.models.load_checkpoint(self.body, str(weights), strict=False)
+            lacking, spare = timm.models.load_checkpoint(
+                self.body, str(weights), strict=False, weights_only=True
+            )
         except Exception as error:
             raise AnalysisError(f"{weights} does not hold weights for {self.name}; {remedy}") from error
         if lacking := [key for key in lacking if not key.endswith("num_batches_tracked")]:
