@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from qpanalysis.errors import AnalysisError
+from qpbridge.digests import file_digest
 from qpbridge.errors import InputError, listing
 from qpbridge.modelling.dataset import Dataset
 from qpbridge.modelling.external import score_saved
@@ -24,7 +25,6 @@ from qpbridge.pipeline.record import run_record
 from qpbridge.pipeline.run import measure
 from qpbridge.pipeline.summary import has_failures, summary
 from qpbridge.pipeline.write_back import apply_changes, write_changes
-from qpbridge.qupath.results import file_digest
 from qpbridge.study.clinical import Clinical, near_repeats
 from qpbridge.study.headings import heading, patient_column, patient_heading
 from qpbridge.study.model_settings import ModelSettings

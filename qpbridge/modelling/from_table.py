@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from qpanalysis import models
+from qpbridge.digests import file_digest
 from qpbridge.errors import InputError, listing
 from qpbridge.modelling.dataset import Dataset
 from qpbridge.modelling.files import write_validation
@@ -14,7 +15,6 @@ from qpbridge.modelling.rows import Rows
 from qpbridge.modelling.validation import Validation, validate
 from qpbridge.outputs import IDENTITY, Outputs
 from qpbridge.pipeline.runner import scratch_runner
-from qpbridge.qupath.results import file_digest
 from qpbridge.report.page import write_report
 from qpbridge.sentences import Fact
 from qpbridge.study.clinical import near_repeats

@@ -8,9 +8,9 @@ import pandas as pd
 from qpanalysis import statistics
 from qpanalysis.statistics import Survival
 from qpanalysis.statistics.survival import PER_YEAR
+from qpbridge.digests import file_digest
 from qpbridge.modelling.rows import Rows
 from qpbridge.outputs import Outputs, write_json
-from qpbridge.qupath.results import file_digest
 from qpbridge.report.page import write_report
 from qpbridge.study.clinical import Clinical, near_repeats
 from qpbridge.study.headings import patient_heading

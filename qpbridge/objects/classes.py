@@ -6,7 +6,8 @@ import pandas as pd
 
 from qpbridge.tables import clean
 
-_POSITIVE = ("Positive", "1+", "2+", "3+")
+_GRADES = {"1+": 1, "2+": 2, "3+": 3}
+_CALLS = dict.fromkeys(["positive", *_GRADES], True) | {"negative": False}
 
 
 def has_class(classes: pd.Series, names: Iterable[str]) -> pd.Series:
@@ -18,30 +19,24 @@ def has_class(classes: pd.Series, names: Iterable[str]) -> pd.Series:
 
 def positivity(classes: pd.Series) -> pd.Series:
     """True, False, or missing where the class says neither: such a cell is never counted as negative."""
-    answers = {name.casefold(): True for name in _POSITIVE} | {"negative": False}
-    said = {
-        one: next((answers[p] for p in _parts(one) if p in answers), None)
-        for one in classes.dropna().unique()
-    }
-    return classes.map(said).astype("boolean")
+    return classes.map({one: _is_positive(one) for one in classes.dropna().unique()}).astype("boolean")
 
 
 def ihc_scores(counts: Mapping[str, int]) -> dict[str, float]:
     """From how many cells have each class. The H-score needs every positive cell to be graded."""
-    classes, sizes = pd.Series([*counts], dtype="str"), pd.Series([*counts.values()], dtype=float)
-    positive = positivity(classes)
-    if not (called := sizes[positive.notna()].sum()):
+    positive = {name: count for name, count in counts.items() if _is_positive(name)}
+    if not (called := sum(count for name, count in counts.items() if _is_positive(name) is not None)):
         return {}
-    grades = (
-        classes.str.extract(r"(?:^|: )([123])\+(?:$|:)")[0]
-        .astype(float)
-        .mask(positive.eq(False).fillna(False), 0)
-    )
-    scores = {"positive_cells": sizes[positive.fillna(False)].sum()}
-    scores["percent_positive"] = 100 * scores["positive_cells"] / called
-    if grades[positive.notna()].notna().all():
-        scores["h_score"] = 100 * (grades * sizes).sum() / called
+    total = float(sum(positive.values()))
+    scores = {"positive_cells": total, "percent_positive": 100 * total / called}
+    grades = {name: next((_GRADES[p] for p in _parts(name) if p in _GRADES), 0) for name in positive}
+    if all(grades.values()):
+        scores["h_score"] = 100 * sum(grades[name] * count for name, count in positive.items()) / called
     return scores
+
+
+def _is_positive(name: str) -> bool | None:
+    return next((_CALLS[part] for part in _parts(name) if part in _CALLS), None)
 
 
 def _parts(name: str) -> list[str]:

@@ -59,14 +59,27 @@ class Runner:
         self.computed += len(pending)
         if pending:
             here = here or (len(tasks) == 1 and not self._cluster)  # it has no neighbours to spare
+            pool = self._cluster or LocalPool(self.workers)
             with showing_progress(title, len(pending), len(results)) as advance:
-                for name, result in _in_turn(pending) if here else self._in_workers(pending):
+                for name, result in _in_turn(pending) if here else _spread(pool, pending):
                     results[name] = Failure(result.message, True) if isinstance(result, Lost) else result
                     advance()
         for name in pending:
             if isinstance(failure := results[name], Failure) and failure.crashed:
                 self.crashes.setdefault((title, failure.message), {})[name] = None
         return {name: results[name] for name in tasks}
+
+    def do(self, title: str, jobs: Jobs, *, here: bool) -> None:
+        """Jobs that write files of their own, so on this machine and past the cache. None may fail."""
+        if here or len(jobs) < 2:
+            for job in jobs.values():
+                job()
+            return
+        with showing_progress(title, len(jobs), 0) as advance:
+            for name, result in _spread(LocalPool(self.workers), jobs):
+                if isinstance(result, Lost):
+                    raise RunError(f"{title} failed for {name}: {result.message}")
+                advance()
 
     def has(self, task: partial[Any]) -> bool:
         return self.cache.get(task, task_key(task)) is not None
@@ -85,22 +98,24 @@ class Runner:
             raise InputError("\n".join(failure.message for failure in failures))
         return {name: result for name, result in results.items() if not isinstance(result, Failure)}
 
-    def _in_workers(self, jobs: Jobs) -> Iterator[tuple[Any, Any]]:
-        pool, lost = self._cluster or LocalPool(self.workers), {}
-        for name, result in pool.run(jobs):
-            if isinstance(result, Lost):
-                lost[name] = jobs[name]
-            else:
-                yield name, result
-        if lost:
-            yield from pool.run(lost, alone=True)
-
 
 @contextmanager
 def scratch_runner(workers: int | None, also_read: Path | None = None) -> Iterator[Runner]:
     """A runner that keeps nothing."""
     with tempfile.TemporaryDirectory(prefix="qpbridge-") as scratch:
         yield Runner(Cache(Path(scratch), also_read), workers)
+
+
+def _spread(pool: Pool, jobs: Jobs) -> Iterator[tuple[Any, Any]]:
+    """A job whose worker is lost is tried once more, alone."""
+    lost = {}
+    for name, result in pool.run(jobs):
+        if isinstance(result, Lost):
+            lost[name] = jobs[name]
+        else:
+            yield name, result
+    if lost:
+        yield from pool.run(lost, alone=True)
 
 
 def _in_turn(jobs: Jobs) -> Iterator[tuple[Any, Any]]:

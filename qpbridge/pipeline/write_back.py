@@ -1,22 +1,38 @@
 """A run's results as changes to the user's QuPath projects."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+import geopandas as gpd
 import pandas as pd
 
 from qpbridge.errors import listing
 from qpbridge.objects.table import OUR_PREFIX, join_tables
+from qpbridge.pipeline.cache import Table
 from qpbridge.pipeline.edits import Current, current_images, stale_regions
 from qpbridge.pipeline.review_queue import queue_measurements, write_queue
 from qpbridge.pipeline.sections import WHOLE_IMAGE, Section, by_image
 from qpbridge.pipeline.state import State
 from qpbridge.qupath.install import find_installation
-from qpbridge.qupath.results import Changes, write_results
+from qpbridge.qupath.results import Changes, write_image, write_manifest
 from qpbridge.qupath.writing import apply_results
 from qpbridge.tables import read_table, write_csv
 
 _STALE = "stale_regions.csv"
+_ROWS_A_TABLE, _ROWS_WORTH_WORKERS = 1000, 300_000  # what opening one costs, and starting workers
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """One image's changes, with the large tables still in the cache."""
+
+    now: Current
+    made: list[tuple[Table, str | None]]  # each with its parent's ID
+    replaces_ours: bool
+    values: pd.DataFrame  # of regions
+    cell_values: list[tuple[Table, ...]]
 
 
 def _results_folders(state: State) -> dict[Path, Path]:
@@ -32,9 +48,19 @@ def write_changes(state: State, folder: Path) -> None:
     current = current_images(state)
     if stale := stale_regions(state, current):
         write_csv(pd.DataFrame(stale.items(), columns=["region", "reason"]), folder / _STALE)
-    for project, subfolder in _results_folders(state).items():
-        write_results(folder / subfolder, _changes(state, project, current, stale))
-        write_queue(state, project, folder / subfolder)
+    folders = {project: folder / subfolder for project, subfolder in _results_folders(state).items()}
+    parts = {
+        image.name: _parts(state, members, now, stale)
+        for image, members in by_image(state.sections).items()
+        if (now := current.get(image.name))
+    }
+    for project, own in folders.items():
+        write_queue(state, project, own)
+        read = [(one.now.entry, one.now.inventory.digest) for one in parts.values()]
+        write_manifest(own, [(entry, digest) for entry, digest in read if entry.project == project])
+    jobs = {name: partial(_pack, folders[one.now.entry.project], one) for name, one in parts.items()}
+    effort = sum(table.rows + _ROWS_A_TABLE for one in parts.values() for table, _ in one.made)
+    state.runner.do("Writing for QuPath", jobs, here=effort < _ROWS_WORTH_WORKERS)
 
 
 def apply_changes(state: State, folder: Path, *, now: bool) -> list[str]:
@@ -60,31 +86,40 @@ def apply_changes(state: State, folder: Path, *, now: bool) -> list[str]:
     return said
 
 
-def _changes(
-    state: State, project: Path, current: Mapping[str, Current], stale: Container[str]
-) -> Iterator[Changes]:
-    for image, members in by_image(state.sections).items():
-        if (now := current.get(image.name)) is None or now.entry.project != project:
-            continue
-        inventory, added = now.inventory, [*now.grid]
-        sections = [section for section in members if section.region not in stale]
-        for section in sections:
-            parent = None if section.object_id == WHOLE_IMAGE else section.object_id
-            made = section.cells.table if section.cells and section.cells.ours else None, *section.drawings
-            added += [table.load().assign(parent_id=parent) for table in made if table]
-        # After a failure, what an earlier run found on this image may be all that there is.
-        lost = all(section.problem and section.problem.failed for section in members)
-        removed = [] if lost and not added else inventory.our_ids.load()["object_id"].tolist()
-        values = _measurements(state, [section for section in members if section.object_id])
-        if outdated := {section.object_id for section in members if section.region in stale}:
-            tables = inventory.outlines.load(["object_id"]), *now.grid
-            deleted = outdated.difference([WHOLE_IMAGE], *(table["object_id"] for table in tables))
-            values.loc[values.index.isin(outdated)] = float("nan")
-            values = values[~values.index.isin(deleted)]
-        of_cells = [_cell_values(section) for section in sections if section.cell_values]
-        values = pd.concat([values, *of_cells])
-        values = values[~values.index.duplicated(keep=False)]  # a cell in two regions has no one value
-        yield Changes(now.entry, inventory.digest, join_tables(added), removed, values)
+def _parts(state: State, members: list[Section], now: Current, stale: Container[str]) -> _Parts:
+    sections = [section for section in members if section.region not in stale]
+    made = [
+        (table, None if s.object_id == WHOLE_IMAGE else s.object_id)
+        for s in sections
+        for table in (s.cells.table if s.cells and s.cells.ours else None, *s.drawings)
+        if table
+    ]
+    # After a failure, what an earlier run found on this image may be all that there is.
+    lost = all(section.problem and section.problem.failed for section in members)
+    values = _measurements(state, [section for section in members if section.object_id])
+    if outdated := {section.object_id for section in members if section.region in stale}:
+        tables = now.inventory.outlines.load(["object_id"]), *now.grid
+        deleted = outdated.difference([WHOLE_IMAGE], *(table["object_id"] for table in tables))
+        values.loc[values.index.isin(outdated)] = float("nan")
+        values = values[~values.index.isin(deleted)]
+    of_cells = [section.cell_values for section in sections if section.cell_values]
+    return _Parts(now, made, bool(made or now.grid or not lost), values, of_cells)
+
+
+def _pack(folder: Path, parts: _Parts) -> None:
+    now = parts.now
+    made = (_with_parent(table.load(), parent) for table, parent in parts.made)
+    removed = now.inventory.our_ids.load()["object_id"].tolist() if parts.replaces_ours else []
+    values = pd.concat([parts.values, *map(_cell_values, parts.cell_values)])
+    values = values[~values.index.duplicated(keep=False)]  # a cell in two regions has no one value
+    changes = Changes(
+        now.entry, now.inventory.digest, join_tables(now.grid), removed, values, added_in_parts=made
+    )
+    write_image(folder, changes)
+
+
+def _with_parent(objects: gpd.GeoDataFrame, parent: str | None) -> gpd.GeoDataFrame:
+    return objects.assign(parent_id=pd.Series(parent, objects.index, "str"))
 
 
 def _measurements(state: State, sections: list[Section]) -> pd.DataFrame:
@@ -107,6 +142,6 @@ def _measurements(state: State, sections: list[Section]) -> pd.DataFrame:
     return values.astype(float).add_prefix(OUR_PREFIX).set_axis([section.object_id for section in sections])
 
 
-def _cell_values(section: Section) -> pd.DataFrame:
-    values = pd.concat([table.load().set_index("object_id") for table in section.cell_values], axis=1)
+def _cell_values(tables: Sequence[Table]) -> pd.DataFrame:
+    values = pd.concat([table.load().set_index("object_id") for table in tables], axis=1)
     return values.rename(columns=lambda name: name if name == "classification" else OUR_PREFIX + name)

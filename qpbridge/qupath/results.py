@@ -3,9 +3,11 @@
 `results.json` lists the images. Each has a zip of little-endian arrays, which `contents.json` describes.
 """
 
+import itertools
 import json
 import tempfile
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +19,7 @@ import pandas as pd
 import shapely
 
 from qpanalysis.arrays import Shapes
-from qpbridge.digests import file_digest as file_digest
+from qpbridge.digests import file_digest
 from qpbridge.errors import InputError, listing
 from qpbridge.objects.fingerprints import is_ring
 from qpbridge.objects.ids import UUID_PATTERN, id_words
@@ -44,6 +46,8 @@ class Changes:
     values: pd.DataFrame = field(default_factory=pd.DataFrame)
     # A predicted class is marked as ours, and never replaces the class that a user gave.
     predicted: bool = True
+    # More to add. Only one table's shapes are held at a time, since a slide's would take gigabytes.
+    added_in_parts: Iterable[gpd.GeoDataFrame] = ()
 
 
 def data_digest(image: ProjectImage) -> str | None:
@@ -54,29 +58,34 @@ def data_digest(image: ProjectImage) -> str | None:
 def write_results(folder: Path, changes: Iterable[Changes]) -> None:
     """Store the changes to one project's images in place of any results that the folder holds."""
     folder.mkdir(parents=True, exist_ok=True)
-    images: dict[str, dict[str, Any]] = {}
-    projects = set()
-    with tempfile.TemporaryDirectory(dir=folder) as draft:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        draft, read = Path(scratch), []
         for change in changes:
-            image = change.image
-            file = f"image-{image.entry_id}.zip"
-            projects.add(image.project)
-            if file in images or len(projects) > 1:
-                raise ValueError("A results folder holds one project, and each of its images once.")
-            _write_zip(Path(draft, file), _members(change))
-            images[file] = {"entry": str(image.entry_id), "name": image.name, "digest": change.read_digest}
+            write_image(draft, change)
+            read.append((change.image, change.read_digest))
+        write_manifest(draft, read)
         # Without its manifest, a folder that is half old and half new cannot be applied.
         for old in [folder / MANIFEST, *folder.glob("image-*.zip")]:
             old.unlink(missing_ok=True)
-        manifest = {"format": "qpbridge results", "version": FORMAT_VERSION, "images": images}
-        Path(draft, MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", "utf-8", newline="\n")
-        for file in [*images, MANIFEST]:
-            Path(draft, file).replace(folder / file)
+        for file in [*draft.glob("image-*.zip"), draft / MANIFEST]:
+            file.replace(folder / file.name)
 
 
-def _write_zip(path: Path, members: _Members) -> None:
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, content in members:
+def write_manifest(folder: Path, read: Sequence[tuple[ProjectImage, str | None]]) -> None:
+    """For the images that `write_image` has put there, each with its digest when it was read."""
+    images = {
+        _zip_name(image): {"entry": str(image.entry_id), "name": image.name, "digest": digest}
+        for image, digest in read
+    }
+    if len(images) < len(read) or len({image.project for image, _ in read}) > 1:
+        raise ValueError("A results folder holds one project, and each of its images once.")
+    manifest = {"format": "qpbridge results", "version": FORMAT_VERSION, "images": images}
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", "utf-8", newline="\n")
+
+
+def write_image(folder: Path, change: Changes) -> None:
+    with zipfile.ZipFile(folder / _zip_name(change.image), "w") as archive:
+        for name, content in _members(change):
             info = zipfile.ZipInfo(name)  # dated 1980, so that the bytes repeat
             info.create_system = 0
             is_json = name.endswith(".json")
@@ -85,10 +94,19 @@ def _write_zip(path: Path, members: _Members) -> None:
             )
 
 
+def _zip_name(image: ProjectImage) -> str:
+    return f"image-{image.entry_id}.zip"
+
+
 def _members(change: Changes) -> _Members:
     where = f"{change.image.project}, image '{change.image.name}'"
-    added, values = change.added, change.values
-    _check_added(added, where)
+    tables, shapes = [], defaultdict(list)
+    for table in itertools.chain([change.added], change.added_in_parts):
+        _check_added(table, where)
+        for name, array in _geometry(table):
+            shapes[name].append(array)
+        tables.append(pd.DataFrame(table).drop(columns=["outline", "nucleus"]))
+    added, values = pd.concat(tables, ignore_index=True), change.values
     measured = [name for name in values.columns if name != "classification"]
     yield (
         "contents.json",
@@ -107,10 +125,7 @@ def _members(change: Changes) -> _Members:
         yield from _texts(f"added/{name}", added[name])
     yield from _texts("added/case_id", added["case_id"].where(added["object_type"] == "tmaCore"))
     yield from _texts("added/classification", class_names(added["classification"]))
-    outlines, cores = added["outline"].to_numpy().copy(), (added["object_type"] == "tmaCore").to_numpy()
-    outlines[cores] = shapely.multipoints(shapely.bounds(outlines[cores]).reshape(-1, 2, 2))
-    yield from _shapes("added/outline", outlines)
-    yield from _shapes("added/nucleus", added["nucleus"].to_numpy())
+    yield from ((name, np.concatenate(arrays)) for name, arrays in shapes.items())
     for number, name in enumerate(measurement_names(added)):
         yield f"added/{number}", added[name].to_numpy("<f4", na_value=np.nan)
     yield "values/id", _ids(values.index.to_series().astype("str"), where, once=True)
@@ -156,6 +171,13 @@ def _texts(name: str, texts: pd.Series) -> _Members:
     codes, distinct = pd.factorize(texts)
     yield name, codes.astype("<i4")
     yield f"{name}.json", list(distinct)
+
+
+def _geometry(added: gpd.GeoDataFrame) -> _Members:
+    outlines, cores = added["outline"].to_numpy().copy(), (added["object_type"] == "tmaCore").to_numpy()
+    outlines[cores] = shapely.multipoints(shapely.bounds(outlines[cores]).reshape(-1, 2, 2))
+    yield from _shapes("added/outline", outlines)
+    yield from _shapes("added/nucleus", added["nucleus"].to_numpy())
 
 
 def _shapes(name: str, shapes: Shapes) -> _Members:
