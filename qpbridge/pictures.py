@@ -9,12 +9,13 @@ from PIL import Image, ImageDraw
 
 from qpanalysis.arrays import Floats, Rgb
 from qpanalysis.pixels import Bounds, PixelSource, downsample_to_fit
+from qpbridge.report.palette import BLUE, GREEN, ORANGE
 
 Mark = tuple[shapely.Geometry, str, str]  # a shape, its colour and its label
 Core = tuple[shapely.Geometry, bool, str]  # its outline, whether it is used, and its label
 
-BLUE, ORANGE, GREEN = "#0072b2", "#d55e00", "#009e73"  # distinct for colour-blind readers
 _SLIDE_PX = 1600
+_LABEL_PX = 14, 30  # the least and the most, by the size of the core
 _CELL_UM, _CELL_PX = 24.0, 64
 
 
@@ -34,7 +35,7 @@ def grid_picture(source: PixelSource, cores: Iterable[Core], windows: Iterable[s
     marks = [(window, GREEN, "") for window in windows]
     marks += [(outline, BLUE if used else ORANGE, label) for outline, used, label in cores]
     bounds = 0, 0, source.width, source.height
-    return drawn(source, bounds, downsample_to_fit(bounds, _SLIDE_PX), marks)
+    return drawn(source, bounds, downsample_to_fit(bounds, _SLIDE_PX), marks, line_px=2)
 
 
 def cell_strip(source: PixelSource, centres: Floats, outlines: Sequence[object], pixel_size_um: float) -> Rgb:
@@ -56,8 +57,11 @@ def drawn(
     for shape, colour, label in marks:
         placed = shapely.transform(shape, lambda xy: (xy - bounds[:2]) / downsample)
         for ring in shapely.get_rings(shapely.get_parts(placed)):
+            if line_px > 2:  # on H&E, green alone is lost to colour-blind readers
+                pen.line(list(ring.coords), "white", 2 * line_px)
             pen.line(list(ring.coords), colour, line_px)
         if label:
             centre = placed.centroid.x, placed.centroid.y
-            pen.text(centre, label, "black", anchor="mm", font_size=14, stroke_width=2, stroke_fill="white")
+            size = round(np.clip(placed.area**0.5 / 4, *_LABEL_PX))
+            pen.text(centre, label, "black", anchor="mm", font_size=size, stroke_width=2, stroke_fill="white")
     return np.asarray(image)

@@ -17,12 +17,12 @@ from qpbridge.errors import InputError, listing, suggestion
 from qpbridge.modelling.validation import Validation
 from qpbridge.modelling.verdict import auc_text
 from qpbridge.report.figures import draw_roc, draw_survival
+from qpbridge.report.palette import COLOURS
 from qpbridge.slides import Slide
 from qpbridge.study.images import find_images
 
 _SLIDE_PX = 1600
 _MARGIN = 0.03  # of the objects' extent
-_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#f0e442", "#56b4e9", "#e69f00", "#cc79a7", "#000000"]
 _NO_CLASS = "Unclassified"
 
 
@@ -101,8 +101,8 @@ def _outline(ax: Axes, outlines: Any, values: pd.Series) -> None:
         style = {"legend_kwds": {"label": values.name}, "missing_kwds": {"color": "grey"}}
     else:
         values = values.astype("str").fillna(_NO_CLASS)
-        few = (count := values.nunique()) <= len(_COLOURS)
-        style = {"cmap": ListedColormap(_COLOURS[:count]) if few else "tab20"}
+        few = (count := values.nunique()) <= len(COLOURS)
+        style = {"cmap": ListedColormap(COLOURS[:count]) if few else "tab20"}
     edges = np.where(shapely.get_dimensions(outlines) == 2, shapely.boundary(outlines), outlines)
     shapes = gpd.GeoDataFrame({"value": values.array}, geometry=edges)
     shapes.plot("value", ax=ax, legend=True, linewidth=1, markersize=6, **style)

@@ -9,7 +9,8 @@ from PIL import Image, ImageDraw
 
 from qpanalysis.arrays import Floats, Integers, Rgb
 from qpanalysis.pixels import Bounds, PixelSource
-from qpbridge.pictures import BLUE, GREEN, ORANGE, drawn
+from qpbridge.pictures import drawn
+from qpbridge.report.palette import BLUE, GREEN, ORANGE
 
 TISSUE, INK, BLUR = GREEN, ORANGE, BLUE
 _SIDE_PX = 640
@@ -18,7 +19,7 @@ _GAP_PX = 3
 
 def marked(source: PixelSource, bounds: Bounds, shapes: Iterable[tuple[shapely.Geometry, str]] = ()) -> Rgb:
     """What lies within the bounds, with each shape outlined in its colour."""
-    return drawn(source, bounds, _downsample(bounds), [(*shape, "") for shape in shapes], line_px=2)
+    return drawn(source, bounds, _downsample(bounds), [(*shape, "") for shape in shapes], line_px=4)
 
 
 def tinted(source: PixelSource, bounds: Bounds, tiles: Floats, groups: Integers, ringed: Floats) -> Rgb:

@@ -19,18 +19,18 @@ from qpanalysis.models import calibration_curve, mean_roc
 from qpanalysis.statistics import Survival
 from qpbridge.modelling.validation import Validation
 from qpbridge.modelling.verdict import auc_text
+from qpbridge.report.palette import BLUE, COLOURS, GREY
 
 if TYPE_CHECKING:  # `model` has no need of numba
     from qpanalysis.registration import SectionGroups
 
-BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#777777"  # distinct for colour-blind readers
-DASHES: list[Any] = ["-", "--", "-.", (0, (8, 2)), (0, (2, 1)), (0, (5, 1, 1, 1, 1, 1))]
+DASHES: list[Any] = ["-", "--", "-.", (0, (8, 2)), (0, (2, 1)), (0, (5, 1, 1, 1, 1, 1)), (0, (4, 4))]
 _RATES = "false_positive_rate", "true_positive_rate"
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "qpbridge",
     "text.parse_math": False,
-    "axes.prop_cycle": cycler(color=[BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000"]),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
@@ -87,7 +87,7 @@ def draw_roc(axes: Axes, scores: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 def _unit_square(axes: Axes, diagonal: str, xlabel: str, ylabel: str) -> None:
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label=diagonal)
     axes.set(xlim=(0, 1), ylim=(0, 1), aspect="equal", xlabel=xlabel, ylabel=ylabel)
-    axes.legend(loc="lower right", frameon=False, fontsize="small", handlelength=3)
+    axes.legend(loc="lower right", edgecolor="none", fontsize="small", handlelength=3)
 
 
 def calibration_figure(validation: Validation) -> Chart:
@@ -99,7 +99,7 @@ def calibration_figure(validation: Validation) -> Chart:
 
 
 def survival_figure(survival: Survival, name: str, grouped_by: str | None) -> Chart:
-    with drawing(7.5, 4.2 + 0.2 * len(survival.curves)) as axes:
+    with drawing(7.5, 4.4 + 0.3 * len(survival.curves)) as axes:
         draw_survival(axes, survival, grouped_by)
         return chart(name, axes, pd.concat(survival.curves, names=["group", None]).reset_index("group"))
 
@@ -123,7 +123,8 @@ def draw_survival(axes: Axes, survival: Survival, grouped_by: str | None = None)
         xlabel=f"Time, {unit}" if unit else "Time",
         ylabel="Share with no event",
     )
-    axes.legend(loc="lower left", frameon=False, title=grouped_by, alignment="left")
+    above: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 3, "alignment": "left"}
+    axes.legend(title=grouped_by, frameon=False, **above)
     _numbers_at_risk(axes, survival, colours)
 
 

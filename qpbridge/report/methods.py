@@ -47,6 +47,8 @@ _CLASSIFIERS: dict[str, tuple[str, str | None]] = {
     )
 }
 
+_UNITS = {"gamma": "1 / inputs", "width": "√inputs"}
+
 
 class StudyMethods(NamedTuple):
     """The sentences that only a whole study has."""
@@ -91,17 +93,20 @@ def saved_model(validation: Validation) -> str:
     inputs = counted(validation.metrics["features"], "feature")
     if selector == "pca":
         inputs = f"up to {fitted.feature_count} principal components of {inputs}"
-    elif selector not in KEEPING_ALL:
+    elif selector not in KEEPING_ALL and validation.metrics["features"] > 1:
         inputs = f"{len(validation.saved.used):,} of {inputs}"
-    classifier, _ = _CLASSIFIERS[fitted.classifier]
-    return (
-        f"The saved model takes {inputs}, and its classifier is {classifier}{_in_brackets(fitted.settings)}."
-    )
+    classifier = _CLASSIFIERS[fitted.classifier][0] + _in_brackets(fitted.settings, fitted.classifier)
+    return f"The saved model takes {inputs}, and its classifier is {classifier}."
 
 
-def _in_brackets(settings: Mapping[str, Any]) -> str:
+def _in_brackets(settings: Mapping[str, Any], classifier: str = "") -> str:
     """Numbers by their names in the study file; nothing if there are none."""
-    named = [f"{name} {series((f'{n:g}' for n in np.ravel(own)), 'or')}" for name, own in settings.items()]
+    units = _UNITS | ({"tried": "√inputs"} if classifier == "forest" else {})
+    named = [
+        f"{name} {series((f'{n:g}' for n in np.ravel(own)), 'or')}"
+        + (f", in units of {units[name]}" if name in units else "")
+        for name, own in settings.items()
+    ]
     return f" ({'; '.join(named)})" if named else ""
 
 
@@ -146,15 +151,15 @@ def _pipeline(validation: Validation, cite: Citations) -> Iterator[str]:
     plan, selector = plan_of(validation.settings), validation.settings.selector
     count = series(np.unique(np.minimum(plan.feature_count, validation.metrics["features"])), "or")
     if selector == "pca":
-        yield f"They were reduced to at most {count} whitened principal components."
-    elif selector in _SELECTORS:
+        yield f"The features were reduced to at most {count} whitened principal components."
+    elif selector in _SELECTORS and validation.metrics["features"] > 1:
         own = {**RANKERS[selector].settings, **plan.selector_settings} if selector in RANKERS else {}
         rule = _cited(_SELECTORS[selector], cite)
-        yield f"Of these, up to {count} were selected by {rule}{_in_brackets(own)}."
+        yield f"Up to {count} features were selected by {rule}{_in_brackets(own)}."
     classifiers = [
         _cited(_CLASSIFIERS[name], cite)
         + _in_brackets(
-            {key: plan.settings.get(key, usual) for key, usual in CLASSIFIERS[name].settings.items()}
+            {key: plan.settings.get(key, usual) for key, usual in CLASSIFIERS[name].settings.items()}, name
         )
         for name in validation.settings.classifier
     ]

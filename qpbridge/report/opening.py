@@ -50,13 +50,13 @@ def _doubts(validation: Validation) -> Iterator[str]:
     if len(errors := rows[sure & (rows["predicted"] != rows["outcome"])]):
         yield (
             f"The model was at least {CONFIDENT:.0%} sure, and wrong, in {len(errors)} of {len(rows)} rows "
-            "of predictions.csv. Check the tissue and the recorded outcome of each patient: "
+            "of predictions.csv. Check the tissue and the recorded outcome of "
             f"{listing(errors['patient'].unique())}."
         )
     if not validation.settings.predictors:
         yield (
-            "There is no clinical baseline, so the model may add nothing to what is known already, such as "
-            "stage. To find out, name such columns as `predictors` under [model], or with `--baseline`."
+            "There is no clinical baseline, so the model may add nothing to what is known already. Name "
+            "clinical columns as `predictors` under [model], or give them to `model` as `--baseline`."
         )
     if not metrics["external"]:
         yield "No external cohort was tested. Try the model on other patients before you rely on it."

@@ -8,7 +8,8 @@ from matplotlib.ticker import PercentFormatter
 
 from qpanalysis import models
 from qpbridge.modelling.validation import HELD_OUT, Validation
-from qpbridge.report.figures import BLUE, DASHES, GREY, ORANGE, Chart, chart, drawing, roc_curves
+from qpbridge.report.figures import DASHES, Chart, chart, drawing, roc_curves
+from qpbridge.report.palette import BLUE, GREY, ORANGE
 
 _RIVALS_A_FIGURE, _LEADING_FEATURES = 5, 15
 
@@ -39,7 +40,7 @@ def accuracy_figure(validation: Validation) -> Chart:
         units = models.by_unit(scores)
         right = (units["probability"] >= 0.5) == units["positive"]
         accuracies[name] = right.groupby([units["repeat"], units["fold"]]).mean().rename("accuracy")
-    with drawing() as axes:
+    with drawing(4.6, 1 + 0.34 * len(accuracies)) as axes:
         lines = {"medianprops": {"color": BLUE, "linewidth": 2}, "flierprops": {"markersize": 3}}
         axes.boxplot([*accuracies.values()], tick_labels=[*accuracies], orientation="horizontal", **lines)  # type: ignore[arg-type]
         axes.invert_yaxis()
@@ -61,7 +62,7 @@ def curve_figure(validation: Validation) -> Chart:
         axes.set(xscale="log", xlabel="Components" if components else "Features", ylabel="Accuracy")
         axes.set_xticks(ticks := sorted(set(curves["count"])), [*map(str, ticks)])
         axes.minorticks_off()
-        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, handlelength=3)
         return chart("feature curve", axes, curves)
 
 

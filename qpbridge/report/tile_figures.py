@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from qpbridge.report.figures import BLUE, GREY, ORANGE, Chart, chart, drawing
+from qpbridge.report.figures import Chart, chart, drawing
+from qpbridge.report.palette import BLUE, GREY, ORANGE
 
 if TYPE_CHECKING:  # `model` has no need of the pipeline
     from qpbridge.pipeline.state import State
@@ -15,14 +16,14 @@ _MOST_SIGNATURES = 20
 
 
 def learning_figures(curves: pd.DataFrame) -> list[Chart]:
-    charts = []
+    charts, several = [], curves["tiles"].nunique() > 1
     for tiles, own in curves.groupby("tiles", sort=False):
         with drawing(4.6, 3.2) as axes:
             for (saved, _), one in own.groupby(["saved", "network"]):
                 for part, colour, dashes in (("training", BLUE, "--"), ("validation", ORANGE, "-")):
                     look = {"label": part, "linewidth": 2.2} if saved else {"alpha": 0.2, "linewidth": 1}
                     axes.plot(one["epoch"], one[f"{part}_loss"], dashes, color=colour, **look)
-            axes.set(xlabel="Epoch", ylabel="Loss", title=tiles.replace("_", "."))
+            axes.set(xlabel="Epoch", ylabel="Loss", title=tiles.replace("_", ".") if several else "")
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
             axes.legend(frameon=False)
             charts.append(chart(f"learning {tiles}", axes, own))
@@ -36,9 +37,13 @@ def score_figure(state: "State") -> Chart:
     names = [outcome.negative, outcome.positive]
     with drawing() as axes:
         scores = [rows.loc[rows["outcome"] == name, "risk.score"] for name in names]
+        # No bar may straddle the threshold, which is a tick.
+        edges = MaxNLocator(14).tick_values(
+            min(rows["risk.score"].min(), 0), max(rows["risk.score"].max(), 0)
+        )
         axes.hist(
             scores,
-            12,
+            [*edges],
             color=[BLUE, ORANGE],
             hatch=["", "///"],
             edgecolor="white",
@@ -76,7 +81,7 @@ def screen_figure(tests: pd.DataFrame) -> Chart:
     leading = tests.dropna().sort_values("p").head(_MOST_SIGNATURES)
     with drawing(4.6, 1.2 + 0.22 * len(leading)) as axes:
         axes.barh(leading["signature"].str[:30], -np.log10(leading["q"].clip(1e-300)), color=BLUE)
-        axes.axvline(-np.log10(0.2), color=GREY, linestyle=":")
+        axes.axvline(-np.log10(0.2), color="black", linestyle=":")
         axes.invert_yaxis()
-        axes.set(xlabel="−log10 q; the line is at 0.20")
+        axes.set(xlabel="−log10 q; the line is at q = 0.20")
         return chart("screen", axes, leading)

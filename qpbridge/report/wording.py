@@ -50,7 +50,7 @@ def heading(column: str) -> str:
 
 def with_code(text: str) -> Markup:
     """A message for the terminal, with what it puts in backticks set as code."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def held_out_probability(outcome: Outcome) -> str:

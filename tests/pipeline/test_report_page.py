@@ -84,6 +84,11 @@ def test_a_reader_selects_cores_and_prints_in_chromium(state, awkward):
         assert shown() == "TMA2/C-3"
         page.press("Escape")
 
+        page.click(".pictures img")
+        assert page.value("document.querySelectorAll('.enlarged').length") == 1
+        page.click("nav a:last-child")
+        assert page.value("document.querySelector(':target').textContent") == "Methods"
+
         assert len(re.findall(rb"/Type /Page\b", page.pdf())) > 3
         assert page.complaints == []
 

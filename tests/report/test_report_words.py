@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,7 @@ import pytest
 from qpanalysis.models.classifiers import CLASSIFIERS
 from qpbridge.pipeline.presets import PRESETS
 from qpbridge.pipeline.stages.portraits import OTHER_COLOUR
-from qpbridge.report import methods, opening
+from qpbridge.report import methods, opening, wording
 from qpbridge.report.citations import WORKS
 from qpbridge.sentences import Fact
 
@@ -31,6 +32,24 @@ def test_an_unknown_note_is_a_warning():
     assert (found.checks, len(found.facts)) == (["Something new."], 1)
 
 
+@pytest.mark.parametrize(
+    ("value", "style", "text"),
+    [
+        (1141.7, ".3g", "1,140"),
+        (999.9, ".3g", "1,000"),
+        (-20104.0, ".4g", "-20,100"),
+        (2.5e-7, ".2g", "2.5e-07"),
+        (np.nan, ".2f", ""),
+    ],
+)
+def test_numbers(value, style, text):
+    assert wording.number(value, style) == text
+
+
+def test_backticks_become_code_and_the_rest_stays_text():
+    assert wording.with_code("Set `a<b`, not <i>.") == "Set <code>a&lt;b</code>, not &lt;i&gt;."
+
+
 def test_every_method_and_classifier_has_its_words():
     assert set(PRESETS) <= set(WORKS)
     assert set(CLASSIFIERS) == set(methods._CLASSIFIERS)
@@ -44,6 +63,24 @@ def test_methods_of_a_model(cli, table, tmp_path):
         assert said in text
     for unused in ("permutations", "repeated", "Kaplan", "QuPath", "Vapnik"):
         assert unused not in text
+
+
+def test_the_page_and_its_figures_agree_with_the_metrics(cli, table, tmp_path):
+    options = "--target group --patient patient --features x --permutations 0 --repeats 2"
+    cli("model", table, *options.split(), "--out", out := tmp_path / "out")
+    metrics, page = json.loads((out / "metrics.json").read_text()), (out / "report.html").read_text("utf-8")
+    row = re.findall(r">([^<]+)</td>", page.partition("<td>Held out</td>")[2].partition("</tr>")[0])
+    shares = [
+        f"{metrics[name]:.0%}" for name in ("accuracy", "majority_accuracy", "sensitivity", "specificity")
+    ]
+    interval = "{:.2f} to {:.2f}".format(*metrics["auc_ci"])
+    assert row == ["30", f"{metrics['auc']:.2f}", interval, *shares, f"{metrics['brier']:.3f}"]
+    curve = pd.read_csv(out / "figures" / "roc.csv")
+    area = np.trapezoid(curve["true_positive_rate"], curve["false_positive_rate"])
+    assert area == pytest.approx(metrics["auc"], abs=2e-3)
+    assert "no clinical baseline" in page
+    assert not re.search(r"\b1 features|`", page.partition("<script")[0])
+    assert "gamma 1, in units of 1 / inputs" in (out / "methods.txt").read_text("utf-8")
 
 
 def test_methods_and_warnings_of_survival(cli, table, tmp_path):

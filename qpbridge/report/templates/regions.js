@@ -17,7 +17,8 @@ if (dialog) {
     return Number.isInteger(value) ? String(value) : String(Number(value.toPrecision(4)));
   };
   const table = (headings, lines) => {
-    const row = (tag, cells) => make("tr", ...cells.map((cell) => make(tag, text(cell))));
+    const isUsed = (_, column) => lines.some((cells) => text(cells[column]));
+    const row = (tag, cells) => make("tr", ...cells.filter(isUsed).map((cell) => make(tag, text(cell))));
     return lines.length ? make("table", row("th", headings), ...lines.map((cells) => row("td", cells))) : "";
   };
   const figure = (caption, layers) => {
@@ -43,7 +44,7 @@ if (dialog) {
     part("said").textContent = [...said.slice(1).filter(Boolean), ...region.problems].join(" · ");
     const figures = [
       figure(`${stain || "Tissue"}, ${widths[0]} µm wide`, { tissue: pictures.whole }),
-      figure(`Close up, ${widths[1]} µm wide`, { tissue: pictures.close, outlines: pictures.outlines }),
+      figure(`Within the square, ${widths[1]} µm wide`, { tissue: pictures.close, outlines: pictures.outlines }),
       figure("Cells, by class", { cells: pictures.dots }),
     ].filter(Boolean);
     part("views").replaceChildren(...(figures.length ? figures : ["This region has no picture in the report."]));
