@@ -17,6 +17,7 @@ from matplotlib.rcsetup import cycler
 
 from qpanalysis.models import calibration_curve, mean_roc
 from qpanalysis.statistics import Survival
+from qpbridge.modelling.rivals import MAIN
 from qpbridge.modelling.validation import Validation
 from qpbridge.modelling.verdict import auc_text
 from qpbridge.report.palette import BLUE, COLOURS, GREY
@@ -59,7 +60,11 @@ def chart(name: str, axes: Axes, data: pd.DataFrame) -> Chart:
 
 
 def roc_figure(validation: Validation) -> Chart:
-    return roc_curves("roc", {auc_text(validation.metrics): validation.scores})
+    """Held out, and then in each external cohort."""
+    external = validation.metrics["external"]
+    scores = {f"{'Held out: ' if external else ''}{auc_text(validation.metrics)}": validation.scores}
+    scores |= {f"{name}: {auc_text(own)}": validation.rivals[name][MAIN] for name, own in external.items()}
+    return roc_curves("roc", scores)
 
 
 def roc_curves(name: str, scores: Mapping[str, pd.DataFrame]) -> Chart:
@@ -123,8 +128,9 @@ def draw_survival(axes: Axes, survival: Survival, grouped_by: str | None = None)
         xlabel=f"Time, {unit}" if unit else "Time",
         ylabel="Share with no event",
     )
-    above: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 3, "alignment": "left"}
-    axes.legend(title=grouped_by, frameon=False, **above)
+    # A title is too long to go among the curves.
+    above: Any = {"title": grouped_by, "bbox_to_anchor": (0, 1), "ncols": 2} if grouped_by else {}
+    axes.legend(loc="lower left", frameon=False, alignment="left", **above)
     _numbers_at_risk(axes, survival, colours)
 
 
