@@ -26,6 +26,7 @@ from qpbridge.pipeline.run import measure
 from qpbridge.pipeline.summary import has_failures, summary
 from qpbridge.pipeline.write_back import apply_changes, write_changes
 from qpbridge.study.clinical import Clinical, near_repeats
+from qpbridge.study.follow_up import event_within
 from qpbridge.study.headings import heading, patient_column, patient_heading
 from qpbridge.study.model_settings import ModelSettings
 from qpbridge.study.settings import ClinicalSettings
@@ -89,7 +90,8 @@ def predict(
         regions = region_table(state).loc[state.features.index]
         # A patient with no clinical row still has a prediction, but one whom the study filters out has none.
         regions = regions[regions["case"].map(state.patients.excluded).isna()]
-        data = _dataset(saved, identities(regions), state.features, state.patients.clinical, regions["case"])
+        tables = state.patients.clinical.adding(event_within(state.patients.clinical, study))
+        data = _dataset(saved, identities(regions), state.features, tables, regions["case"])
         seen = pd.Series(region_marks(state), dtype="str").isin(saved.recipe.get("regions", ()))
         predicted = _predicted(saved, data, seen.index[seen])
         if (trained_here := predicted.table["in_training"].any()) and write_back:

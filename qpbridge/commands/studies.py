@@ -70,6 +70,7 @@ def init(
     threshold: Threshold = None,
     time: Annotated[str | None, text("COL", "For survival: time to the event or the last contact.")] = None,
     event: Annotated[str | None, text("COL", "For survival: whether the event happened.")] = None,
+    within: Annotated[float | None, text("T", "Predict whether the event comes within this time.")] = None,
     method: Method = "mi2021",
     engine: _Engine = "builtin",
     pixel_size: PixelSize = None,
@@ -86,16 +87,17 @@ def init(
 ) -> None:
     """Look at the sources, and write a commented study file and an image table."""
     from qpbridge.pipeline.presets import preset_of
-    from qpbridge.study.init import init_study
+    from qpbridge.study.init import init_study, still_to_fill_in
     from qpbridge.study.loading import validated
     from qpbridge.study.settings import OutcomeSettings, SurvivalSettings
 
     preset_of(method)
-    if bool(time) != bool(event):
+    if bool(time) != bool(event) or (within is not None and not event):
         raise typer.BadParameter("give both --time and --event")
+    outcome = outcome or (None if within is None else event)
     if not outcome and (positive or negative or leave_out or threshold is not None):
         raise typer.BadParameter("name the column to predict, with --outcome")
-    classes = outcome_of(outcome or "", positive, negative, leave_out, threshold)
+    classes = outcome_of(outcome or "", positive, negative, leave_out, threshold) | {"within": within}
     written = init_study(
         sources,
         out,
@@ -111,6 +113,8 @@ def init(
         survival=SurvivalSettings(time=time, event=event) if time and event else None,
         layout=layout_of(units, field_size, markers, column),
     )
+    if gaps := still_to_fill_in(out):
+        print("Before it can run:", *gaps, sep="\n")
     print(f"Review {' and '.join(map(str, written))}, then run: qpbridge check {out}")
 
 

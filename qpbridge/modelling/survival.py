@@ -7,15 +7,14 @@ import pandas as pd
 
 from qpanalysis import statistics
 from qpanalysis.statistics import Survival
-from qpanalysis.statistics.survival import PER_YEAR
 from qpbridge.digests import file_digest
 from qpbridge.modelling.rows import Rows
 from qpbridge.outputs import Outputs, write_json
 from qpbridge.report.page import write_report
 from qpbridge.study.clinical import Clinical, near_repeats
+from qpbridge.study.follow_up import follow_up, unit_of
 from qpbridge.study.headings import patient_heading
 from qpbridge.study.settings import SurvivalSettings
-from qpbridge.study.values import days, durations, known
 from qpbridge.tables import write_csv
 
 
@@ -41,27 +40,6 @@ def analyse(
         unit=unit_of(settings),
         **settings.model_dump(include={"horizon_years", "allow_missing_times"}),
     )
-
-
-def follow_up(columns: Rows | Clinical, settings: SurvivalSettings) -> tuple[pd.Series, pd.Series]:
-    """Each row's time, and whether it ended in an event."""
-
-    def elapsed(name: str) -> pd.Series:
-        if settings.start is None:
-            return columns.converted(name, durations)
-        spans = columns.converted(name, days) - columns.converted(settings.start, days)
-        return (spans * (PER_YEAR[str(unit_of(settings))] / PER_YEAR["days"])).rename(name)
-
-    status = known(columns.column(settings.event))
-    event = statistics.decode_events(status, settings.events, settings.censored).rename(status.name)
-    time = elapsed(settings.time)
-    if settings.follow_up:
-        time = statistics.merge_times(event, time, elapsed(settings.follow_up))
-    return time, event
-
-
-def unit_of(settings: SurvivalSettings) -> str | None:
-    return settings.unit or ("days" if settings.start else None)
 
 
 def survival_table(

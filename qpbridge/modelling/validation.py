@@ -43,6 +43,7 @@ class Validation:
     comparisons: dict[str, pd.DataFrame]  # a row a model, for each cohort that has several
     saved: SavedModel
     tables: dict[str, pd.DataFrame]  # any others, by the name of their file
+    unmeasured: list[Any]  # the rows that have none of the model's features
     is_nested: bool = False  # networks learned its features, anew in each fold
 
     @property
@@ -148,6 +149,7 @@ def validate(
         comparisons,
         saved,
         tables,
+        [*measured.index[~measured], *predicted.index[predicted["probability"].isna()]],
         bool(data.by_fold),
     )
 

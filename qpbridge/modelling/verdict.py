@@ -24,10 +24,11 @@ _FEW_EVENTS_A_TERM = 10
 def verdict(validation: Validation) -> list[str]:
     metrics, outcome = validation.metrics, validation.outcome
     scored = f"{metrics['scored']} {'row' if metrics['split'] == 'row' else validation.unit}s"
+    cohort = f" (of a cohort of {metrics['patients']} patients and {metrics['rows']} rows)"
     sentences = [
         f"{auc_text(metrics)} for {outcome.name}, {outcome.positive} against {outcome.negative}, "
-        f"{_SCHEMES[metrics['scheme']]} in {scored} (the cohort has {metrics['patients']} patients and "
-        f"{metrics['rows']} rows).",
+        f"{_SCHEMES[metrics['scheme']]} in {scored}"
+        f"{'' if metrics['scored'] == metrics['patients'] else cohort}.",
         f"Accuracy is {metrics['accuracy']:.0%}; "
         f"always naming the larger class gives {metrics['majority_accuracy']:.0%}.",
     ]
@@ -48,11 +49,11 @@ def verdict(validation: Validation) -> list[str]:
             f"It {'is' if better else 'is not shown to be'} better than the clinical baseline, whose AUC is "
             f"{baseline['auc']:.2f}{_p_text(ours['difference_p'], ' (p = {})')}."
         )
-    for cohort, compared in validation.comparisons.items() if validation.saved.combination else ():
+    for name, compared in validation.comparisons.items() if validation.saved.combination else ():
         both = compared.set_index("model").loc[COMBINED]
         sentences.append(
-            f"Adding the image's score to the clinical model gives {auc_text(both)} ({cohort}): "
-            f"{both['difference']:+.2f}{_p_text(both['difference_p'], ', p = {}')}."
+            f"Adding the image's score to the clinical model ({name}) gives {auc_text(both)}, a change of "
+            f"{both['difference']:+.2f}{_p_text(both['difference_p'], ' (p = {})')}."
         )
     sentences += [
         Caution(
@@ -129,7 +130,7 @@ def survival_verdict(survival: Survival, subject: str = "") -> list[str]:
         sentences.append(
             Caution(f"The hazard ratio for {term['term']} cannot be estimated.")
             if None in (ratio, low, high, term["p"])
-            else f"The hazard ratio for {term['term']} is {ratio:.3g} ({low:.3g} to {high:.3g}), "
+            else f"Hazard ratio, {term['term']}: {ratio:.3g} (95% interval {low:.3g} to {high:.3g}), "
             f"p = {term['p']:.2g}."
         )
     if doubted := [

@@ -38,8 +38,8 @@ class CellTableLayout(BaseModel):
     regions_per_patient: bool = Field(
         False, description="True if region names repeat between patients. They become <patient>_<region>."
     )
-    units: Literal["um", "px"] = Field(description="The units of x, y and field_size.")
-    field_size: tuple[Length, Length] = Field(description="The width and height of one field.")
+    units: Literal["um", "px"] = Field(description='The units of x, y and field_size: "um" or "px".')
+    field_size: tuple[Length, Length] = Field(description="The width and height of one field, as [800, 600].")
     origin: Literal["field", "slide"] = Field(
         "field",
         description="What x and y count from. With 'slide', each region's cells are centred in their field.",

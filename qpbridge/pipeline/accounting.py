@@ -11,6 +11,8 @@ from qpbridge.pipeline.sections import by_region
 from qpbridge.pipeline.state import State
 from qpbridge.study.clinical import near_misses
 
+_UNMEASURED = "none of the model's features"
+
 
 @dataclass(frozen=True)
 class Flow:
@@ -53,6 +55,8 @@ def region_table(state: State) -> pd.DataFrame:
         reasons = reasons.mask(
             reasons.isna() & ~table["cohort"].isin(model_cohorts(state)), "in another cohort"
         )
+    if state.validation:
+        reasons = reasons.mask(table.index.isin(state.validation.unmeasured), _UNMEASURED)
     return table.assign(reason=reasons, outcome=cases.map(state.patients.classes).astype("str"), case=cases)
 
 
@@ -105,6 +109,7 @@ def flows(state: State) -> list[Flow]:
         for reason, having in (
             ("no region", regions),
             ("no usable region", regions[regions["measured"]]),
+            (_UNMEASURED, regions[regions["measured"] & (regions["reason"] != _UNMEASURED)]),
             ("in another cohort", regions[regions["reason"].isna()]),
         ):
             reasons = reasons.mask(reasons.isna() & ~clinical.cases.isin(having["case"]), reason)

@@ -120,5 +120,5 @@ def _errors(state: State) -> Iterator[_Finding]:
             else (outcome.positive, probability)
         )
         if confidence >= CONFIDENT:
-            reason = f"{outcome.name} is {known[region]}, but {wrong} has probability {confidence:.2f}"
+            reason = f"{outcome.name} is {known[region]}, but the model is {confidence:.0%} sure of {wrong}"
             yield regions[region][0], ERROR, confidence, reason

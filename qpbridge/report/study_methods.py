@@ -20,6 +20,7 @@ from qpbridge.qupath.install import find_installation
 from qpbridge.report.citations import Citations
 from qpbridge.report.methods import StudyMethods, version
 from qpbridge.report.wording import counted, series
+from qpbridge.study.follow_up import CENSORED_EARLY
 from qpbridge.study.loading import section_of
 
 _REGISTRATIONS = {
@@ -260,6 +261,11 @@ def _statistics(state: State, cite: Citations) -> Iterator[str]:
         )
     if state.survival and state.validation:
         yield "For survival, patients were grouped by their mean held-out probability, cut at 0.5."
+    if early := (state.patients.excluded == CENSORED_EARLY).sum():
+        yield (
+            f"Patients who were censored before the outcome's time ({early}) were left out of the model. "
+            "For survival, they were scored by the model that was fitted on the others."
+        )
 
 
 _OWN_STEPS = {"xu2019": [_exemplars], "harmon2020": [_patches], "eminaga2023": [_risk]}

@@ -1,8 +1,9 @@
 """Clinical tables, joined by patient and filtered."""
 
+import copy
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import pandas as pd
 
@@ -34,6 +35,15 @@ class Clinical:
         listed = [cases.patients for cases in self._tables if cases.of_specimens == self.of_specimens]
         self.patient_of = self._agreed(pd.concat([pd.Series(dtype="str"), *listed]), "the patient")
         self.cases = self.patient_of.index.astype("str")
+
+    def adding(self, values: pd.Series | None) -> Self:
+        """With one more column, which has a value for each case."""
+        added = copy.copy(self)
+        if values is not None:
+            table = values.to_frame()
+            table.attrs = self._tables[0].table.attrs
+            added._tables = [*self._tables, _Cases(table, self.patient_of, of_specimens=True)]
+        return added
 
     def has(self, name: str) -> bool:
         return any(_has(cases.table, name) for cases in self._tables)

@@ -124,7 +124,7 @@ def calibrated(image: Image, *, read_later: bool = False) -> Image:
 
     A damaged slide that will be `read_later` is left to fail then, so that it does not stop the others.
     """
-    remedy = "Give `pixel_size_um` in the image table or the study file, or else --pixel-size."
+    remedy = "Give `pixel_size_um` in the image table or the study file; without those, --pixel-size."
     try:
         sides = recorded_pixel_size(image) if math.isnan(image.pixel_size_um) else (image.pixel_size_um,) * 2
     except InputError:

@@ -11,12 +11,14 @@ import jinja2
 import pandas as pd
 import tomlkit
 
+from qpanalysis.errors import AnalysisError
 from qpbridge.errors import InputError, listing
 from qpbridge.study import guesses
 from qpbridge.study.headings import heading, patient_column, patient_heading
-from qpbridge.study.images import Image, find_images, recorded_pixel_size
-from qpbridge.study.loading import method_text, validated
+from qpbridge.study.images import Image, calibrated, describe_images, find_images, recorded_pixel_size
+from qpbridge.study.loading import load_study, method_text, validated
 from qpbridge.study.mutations import COLUMN, count_mutations
+from qpbridge.study.patients import read_patients
 from qpbridge.study.settings import FilterSettings, OutcomeSettings, SurvivalSettings
 from qpbridge.study.slide_settings import MutationSettings, SlideSettings
 from qpbridge.tables import TABLE_SUFFIXES, column, read_grid, read_table, write_csv
@@ -128,6 +130,18 @@ def init_study(
         return [out]
     write_csv(rows, image_table)
     return [out, image_table]
+
+
+def still_to_fill_in(path: Path) -> list[str]:
+    """What `check` would stop at first, in a new study file."""
+    try:
+        study = load_study(path)
+        read_patients(study)
+        for image in [] if study.cell_table else describe_images(find_images(study.sources), study)[0]:
+            calibrated(image, read_later=True)
+    except (InputError, AnalysisError) as error:
+        return str(error).splitlines()
+    return []
 
 
 def with_changes(text: str, changes: Changes) -> str:

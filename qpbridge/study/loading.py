@@ -57,13 +57,15 @@ def validated(
 
 def _explain(model: type[BaseModel], *, type: str, loc: tuple[str | int, ...], msg: str, **_: object) -> str:
     place = ".".join(part for part in loc if isinstance(part, str))
-    if type == "extra_forbidden":
+    if type in ("extra_forbidden", "missing"):
         for part in loc[:-1]:
             if part in model.model_fields:
-                model = next(_models_in(model.model_fields[str(part)].annotation))
+                model = next(_models_in(model.model_fields[str(part)].annotation), model)
+    if type == "extra_forbidden":
         return f"there is no setting '{place}'. {suggestion(str(loc[-1]), model.model_fields)}"
     if type == "missing":
-        return f"the setting '{place}' is missing. Add it."
+        meaning = (field := model.model_fields.get(str(loc[-1]))) and field.description
+        return f"the setting '{place}' is missing. Add it. {meaning or ''}".strip()
     if place == "format":
         return "this study file is in a later format. Upgrade qpbridge."
     return f"{place and place + ': '}{msg.removeprefix('Value error, ')}."

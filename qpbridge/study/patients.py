@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from qpbridge.study.clinical import Clinical, filtered_out
+from qpbridge.study.follow_up import CENSORED_EARLY, event_within
 from qpbridge.study.mutations import count_mutations
 from qpbridge.study.outcome import Outcome, derive_outcome
 from qpbridge.study.settings import Study
@@ -30,6 +31,9 @@ def read_patients(study: Study, held_out: Collection[str] = ()) -> Patients:
     if (settings := study.outcome) is None:
         return Patients(clinical, excluded, None, pd.Series(None, clinical.cases, "str"))
 
+    if (answers := event_within(clinical, study)) is not None:
+        clinical, excluded = clinical.adding(answers), excluded.fillna(answers[answers == CENSORED_EARLY])
+        settings = settings.model_copy(update={"column": answers.name})
     numeric = settings.is_numeric
     values = clinical.column(settings.column, numeric=numeric, blanking=settings.leave_out)
     eligible = values.where(excluded.isna())

@@ -172,11 +172,14 @@ class OutcomeSettings(Settings):
     quantiles: tuple[Share, Share] | None = None
     positive: str | None = None
     leave_out: Texts = []
+    within: Positive | None = None  # a time, for the event of [survival]
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
-        if sum(rule is not None for rule in (self.levels, self.threshold, self.quantiles)) > 1:
-            raise ValueError("give only one of `levels`, `threshold` and `quantiles`")
+        if sum(rule is not None for rule in (self.levels, self.threshold, self.quantiles, self.within)) > 1:
+            raise ValueError("give only one of `levels`, `threshold`, `quantiles` and `within`")
+        if self.within and self.leave_out:
+            raise ValueError("with `within`, leave patients out by a [[filter]]")
         if self.quantiles and self.quantiles[0] > self.quantiles[1]:
             raise ValueError("give the lower of the `quantiles` first")
         return self
@@ -245,6 +248,8 @@ class Study(Settings):
     def _consistent(self) -> Self:
         if (self.outcome or self.filter or self.survival or self.characteristics) and not self.has_patients:
             raise ValueError("an outcome, a filter, survival and characteristics need a [[clinical]] table")
+        if self.outcome and self.outcome.within and not self.predicts_the_event:
+            raise ValueError("for `within`, the outcome's `column` must be the `event` of [survival]")
         detectors = {
             self.cells.detector,
             *(marker.detector or self.cells.detector for marker in self.markers.values()),
@@ -260,6 +265,11 @@ class Study(Settings):
     @property
     def has_patients(self) -> bool:
         return bool(self.clinical or self.mutations)
+
+    @property
+    def predicts_the_event(self) -> bool:
+        outcome, survival = self.outcome, self.survival
+        return bool(outcome and survival and outcome.column.casefold() == survival.event.casefold())
 
     @property
     def saved_classifiers(self) -> list[str]:

@@ -62,7 +62,7 @@ def test_the_queue_ranks_failures_then_checks_then_registrations_then_errors(fin
         [5, "TMA2/B-1", "TMA2_HE.tif", "confident error"],
         [6, "TMA1/A-2", HE, "confident error"],
     ]
-    assert queue["reason"][5].endswith("has probability 0.99")
+    assert queue["reason"][5].count("the model is 99% sure")
     marks = queue_measurements(state, [s for s in state.sections if s.image.name == "TMA2_HE.tif"])
     assert marks["review rank"].dropna().to_dict() == {"TMA2/B-1": 5, "TMA2/C-3": 3}
     assert marks.loc["TMA2/C-3"].dropna().index[1:].tolist() == [

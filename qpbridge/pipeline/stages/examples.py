@@ -33,10 +33,8 @@ def check_examples(state: State, name: str, settings: ExampleSettings) -> None:
         return
     annotations = Annotations(state)
     annotations.require([*settings.learn, *settings.against], f"[{name}]")
-    if (
-        len({_whose(s) for s in state.usable if annotations.areas(s.image.name, s.outline, settings.learn)})
-        < 2
-    ):
+    taught = [s for s in _teachers(state) if annotations.areas(s.image.name, s.outline, settings.learn)]
+    if len({_whose(s, state) for s in taught}) < 2:
         raise InputError(
             f"Only one patient has annotations for [{name}], so what is learned from them cannot be tested. "
             "Annotate at least two patients, and ten or more if you can."
@@ -47,7 +45,9 @@ def classify_tiles(state: State, name: str, settings: ExampleSettings, kernel: K
     """Give each section `scores[name]`, for its tiling of that name."""
     cache = state.runner.cache
     labels = {} if state.trained else _labels(state, name, settings)
-    folds = tiling.patient_folds([_whose(s) for s in state.usable if s.key in labels]) if labels else {}
+    folds = (
+        tiling.patient_folds([_whose(s, state) for s in state.usable if s.key in labels]) if labels else {}
+    )
     tasks = {
         fold: partial(
             _fit,
@@ -55,7 +55,7 @@ def classify_tiles(state: State, name: str, settings: ExampleSettings, kernel: K
             [
                 (s.tilings[name].inputs, labels[s.key])
                 for s in state.usable
-                if s.key in labels and folds[_whose(s)] != fold
+                if s.key in labels and folds[_whose(s, state)] != fold
             ],
             kernel,
         )
@@ -65,7 +65,9 @@ def classify_tiles(state: State, name: str, settings: ExampleSettings, kernel: K
     state, scores = on_each(
         state.keeping(name, fitted[_EVERYONE]),
         f"Finding {name}",
-        lambda s: partial(_apply, cache, fitted[folds.get(_whose(s), _EVERYONE)], s.tilings[name].inputs),
+        lambda s: partial(
+            _apply, cache, fitted[folds.get(_whose(s, state), _EVERYONE)], s.tilings[name].inputs
+        ),
         lambda s, table: s.adding(scores={**s.scores, name: table}),
     )
     if not labels:
@@ -82,14 +84,19 @@ def classify_tiles(state: State, name: str, settings: ExampleSettings, kernel: K
     )
 
 
-def _whose(section: Section) -> str:
-    return section.patient or section.region
+def _teachers(state: State) -> list[Section]:
+    """An external cohort teaches nothing, so that it is scored as new slides would be."""
+    return [section for section in state.usable if section.image.cohort not in state.study.model.external]
+
+
+def _whose(section: Section, state: State) -> str:
+    return str(state.patients.clinical.patient_of.get(section.patient, section.patient) or section.region)
 
 
 def _labels(state: State, name: str, settings: ExampleSettings) -> dict[tuple[str, str], Floats]:
     """For each annotated section's tiles: 1 for an example, 0 for one against, and -1 for neither."""
     annotations, labels = Annotations(state), {}
-    for section in state.usable:
+    for section in _teachers(state):
         drawn = [
             annotations.areas(section.image.name, section.window, c)
             for c in (settings.learn, settings.against)
@@ -100,7 +107,7 @@ def _labels(state: State, name: str, settings: ExampleSettings) -> dict[tuple[st
             outside = against > _INSIDE if settings.against else inside <= _OUTSIDE
             labels[section.key] = np.select([inside > _INSIDE, outside], [1.0, 0.0], -1.0)
     for value, side in ((1, "inside"), (0, "outside")):
-        if len({_whose(s) for s in state.usable if value in labels.get(s.key, ())}) < 2:
+        if len({_whose(s, state) for s in state.usable if value in labels.get(s.key, ())}) < 2:
             raise InputError(
                 f"Fewer than two patients have tiles {side} the annotations for [{name}], within the tissue "
                 "that is measured. Annotate more, in areas larger than a tile."

@@ -92,7 +92,7 @@ def embed_exemplars(state: State) -> State:
 
     state, clusters = on_each(state, "Clustering tiles", clustering, use)
     if unsettled := sum(not found.converged for found in clusters.values()):
-        state = state.noting(f"Clustering did not settle on {unsettled} slides, so all their tiles are used.")
+        state = state.noting(f"Slides whose clusters did not settle, so all their tiles count: {unsettled}.")
     state, stains = on_each(
         state,
         "Estimating stains",

@@ -37,6 +37,11 @@ def check_cohort(state: State) -> State:
                 f"The cut points of {outcome.name} ({outcome.rule}) are this cohort's own, and no clinical "
                 "limits. The model is never tested on patients who lie between them."
             )
+        if state.study.predicts_the_event and not (state.study.outcome and state.study.outcome.within):
+            state = state.noting(
+                f"{outcome.name} is predicted with no regard to time, so a patient who was followed briefly "
+                "counts as free of the event. To predict it by a set time, give `within` under [outcome]."
+            )
     return state
 
 
@@ -51,33 +56,20 @@ def fit_model(state: State) -> State:
 
 def datasets(state: State, outcome: Outcome) -> tuple[Dataset, dict[str, Dataset]]:
     """The training cohorts, and each external one."""
-    settings, clinical, regions = state.study.model, state.patients.clinical, region_table(state)
+    settings, regions = state.study.model, region_table(state)
     used = regions[regions["reason"].isna()]
-    rows, is_external = (
-        identities(used).assign(outcome=used["outcome"]),
-        used["cohort"].isin(settings.external),
-    )
-    if shared := sorted(set(rows["patient"][is_external]) & set(rows["patient"][~is_external])):
+    is_external = used["cohort"].isin(settings.external)
+    if shared := sorted(set(used["patient"][is_external]) & set(used["patient"][~is_external])):
         raise InputError(
             f"Patients {listing(shared)} are in the training cohort and in an external one. "
             "Keep each in one or, if they are different people, give them different IDs."
         )
-    if outcome.name.casefold() in map(str.casefold, settings.predictors):
-        raise InputError(f"'{outcome.name}' is the outcome, so it cannot be a predictor. Take it out.")
-    usual = ["cohort", *(["block"] if state.region_kind == "cores" else []), *used.filter(["site"])]
-    design = {name: used[name] for name in usual if used.loc[~is_external, name].nunique() > 1}
-    for name in settings.design_columns:
-        own = name in ("block", "cohort", "site") and name in used and not clinical.has(name)
-        design[name] = used[name] if own else used["case"].map(levels(clinical.column(name)))
-    data = Dataset(
-        state.features.reindex(used.index),
-        rows,
-        pd.DataFrame(
-            {name: used["case"].map(clinical.typed(name)) for name in settings.predictors}, used.index
-        ),
-        pd.DataFrame(design, used.index),
-        tuple(features.reindex(used.index) for features in state.by_fold),
-    )
+    telling = {outcome.name.casefold()}
+    if (survival := state.study.survival) and state.study.predicts_the_event:
+        telling |= {name.casefold() for name in (survival.event, survival.time, survival.follow_up) if name}
+    for name in (name for name in settings.predictors if name.casefold() in telling):
+        raise InputError(f"'{name}' is the outcome, or tells it, so it cannot be a predictor. Take it out.")
+    data = dataset_of(state, used)
     training, external = (
         data.take(~is_external),
         {n: data.take(used["cohort"] == n) for n in settings.external},
@@ -94,3 +86,22 @@ def datasets(state: State, outcome: Outcome) -> tuple[Dataset, dict[str, Dataset
         ]
         raise InputError("\n".join([f"{where}, {error}.", *counts, *join_notes(state)])) from error
     return training, external
+
+
+def dataset_of(state: State, used: pd.DataFrame) -> Dataset:
+    """Of these rows of `region_table`."""
+    settings, clinical = state.study.model, state.patients.clinical
+    training = used[~used["cohort"].isin(settings.external)]
+    usual = ["cohort", *(["block"] if state.region_kind == "cores" else []), *used.filter(["site"])]
+    design = {name: used[name] for name in usual if training[name].nunique() > 1}
+    for name in settings.design_columns:
+        own = name in ("block", "cohort", "site") and name in used and not clinical.has(name)
+        design[name] = used[name] if own else used["case"].map(levels(clinical.column(name)))
+    predictors = {name: used["case"].map(clinical.typed(name)) for name in settings.predictors}
+    return Dataset(
+        state.features.reindex(used.index),
+        identities(used).assign(outcome=used["outcome"]),
+        pd.DataFrame(predictors, used.index),
+        pd.DataFrame(design, used.index),
+        tuple(features.reindex(used.index) for features in state.by_fold),
+    )

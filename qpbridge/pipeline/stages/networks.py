@@ -18,12 +18,12 @@ from qpanalysis.statistics.survival import PER_YEAR
 from qpbridge.console import console
 from qpbridge.errors import InputError
 from qpbridge.modelling.dataset import plan_of
-from qpbridge.modelling.survival import follow_up, unit_of
 from qpbridge.pipeline.accounting import region_table
 from qpbridge.pipeline.cache import Array, Cache, Known, Stored, Table, task_key
 from qpbridge.pipeline.stages.model import datasets
 from qpbridge.pipeline.state import Nested, State
 from qpbridge.pipeline.tiles import forecast
+from qpbridge.study.follow_up import follow_up, unit_of
 from qpbridge.study.loading import section_of
 
 _SECONDS_BETWEEN_LINES = 60

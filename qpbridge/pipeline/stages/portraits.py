@@ -26,7 +26,7 @@ _SIDES_PX = {0: 448, 100: 256, 300: 200}  # from so many regions, so that dense 
 _CLOSE_UP_UM = 0.5  # a pixel
 _MOST_FEATURES, _REGIONS_AN_END = 5, 3
 # Distinct for colour-blind readers.
-_COLOURS = "#56b4e9", "#e69f00", "#009e73", "#000000", "#0072b2", "#d55e00", "#f0e442"
+_COLOURS = "#56b4e9", "#e69f00", "#000000", "#009e73", "#0072b2", "#d55e00", "#f0e442"
 OTHER_COLOUR = "#999999"  # for cells with no class, or a rarer one
 
 

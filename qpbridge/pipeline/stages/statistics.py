@@ -8,8 +8,11 @@ import pandas as pd
 from qpanalysis.errors import AnalysisError
 from qpanalysis.statistics import Survival, table_one
 from qpbridge.modelling.survival import analyse
+from qpbridge.modelling.validation import Validation
 from qpbridge.pipeline.accounting import model_cohorts, region_table
+from qpbridge.pipeline.stages.model import dataset_of
 from qpbridge.pipeline.state import State
+from qpbridge.study.follow_up import CENSORED_EARLY
 
 
 def check_statistics(state: State) -> State:
@@ -55,13 +58,15 @@ def analyse_survival(state: State) -> State:
     """By out-of-fold predicted class, where there is a model; then in each external cohort."""
     if state.study.survival is None:
         return state
-    validation, regions = state.validation, region_table(state)
-    probability = validation.predictions["probability"].dropna() if validation else None
-    analyses = {"": partial(survival_of, state, probability)}
-    if validation and probability is not None:
+    analyses, regions = {"": partial(survival_of, state, None)}, region_table(state)
+    if state.validation:
+        held_out = _probabilities(state, state.validation)
+        is_external = regions["cohort"][held_out.index].isin(state.study.model.external)
+        probability = held_out[~is_external]
+        analyses[""] = partial(survival_of, state, probability)
         if state.study.survival.adjust:
             analyses["unadjusted"] = partial(survival_of, state, probability, adjust=False)
-        for cohort, own in validation.external["probability"].dropna().groupby(regions["cohort"]):
+        for cohort, own in held_out[is_external].groupby(regions["cohort"]):
             analyses[f"in {cohort}"] = partial(survival_of, state, own)
         for name in state.study.risk.strata:
             levels = regions["case"].map(state.patients.clinical.typed(name))[probability.index].rename(name)
@@ -75,14 +80,31 @@ def analyse_survival(state: State) -> State:
     return replace(state, survival=found.pop("", None), other_survival=found)
 
 
+def _probabilities(state: State, validation: Validation) -> pd.Series:
+    """By region. Without the patients who were censored early, the curves would be far too gloomy.
+
+    They had no outcome to train on, so the fitted model scores them.
+    """
+    known = pd.concat([validation.predictions, validation.external])["probability"].dropna()
+    regions, settings = region_table(state), state.study.model
+    early = (regions["reason"] == CENSORED_EARLY) & regions["cohort"].isin(model_cohorts(state))
+    if settings.assignment:
+        roles = dataset_of(state, regions).design[settings.assignment]
+        early &= roles.isin(roles[known.index])
+    if not early.any():
+        return known
+    fitted = validation.saved.predict(dataset_of(state, regions[early]))["probability"]
+    return pd.concat([known, fitted.dropna()])
+
+
 def survival_of(
     state: State, group: pd.Series | None, *, adjust: bool = True, is_probability: bool = True
 ) -> Survival:
     """`group` is by region. A probability is cut at 0.5."""
-    settings, regions = state.study.survival, region_table(state).loc[lambda table: table["reason"].isna()]
+    settings, regions, cut = state.study.survival, region_table(state), None
     assert settings
-    regions, cut = regions if group is None else regions.loc[group.index], None
+    regions = regions[regions["reason"].isna()] if group is None else regions.loc[group.index]
     if group is not None and is_probability and (outcome := state.patients.outcome):
-        group, cut = group.rename(f"probability of {outcome.positive}"), 0.5
+        group, cut = group.rename(f"probability that {outcome.name} is {outcome.positive}"), 0.5
     settings = settings if adjust else settings.model_copy(update={"adjust": []})
     return analyse(state.patients.clinical, settings, regions["case"], regions["patient"], group, cut)
