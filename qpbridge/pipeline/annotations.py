@@ -16,8 +16,12 @@ TISSUE, USABLE, NEST = "Tissue", "Usable", "Nest"
 class Annotations:
     def __init__(self, state: State) -> None:
         columns = ["outline", "object_type", "object_id", "parent_id", "name", "classification"]
-        tables = {name: inventory.outlines.load(columns) for name, inventory in state.inventories.items()}
-        self._tables = {name: table[table["object_type"] == "annotation"] for name, table in tables.items()}
+        # Images with no annotation share one table.
+        loaded = {
+            table: table.load(columns) for table in {one.outlines for one in state.inventories.values()}
+        }
+        drawn = {table: found[found["object_type"] == "annotation"] for table, found in loaded.items()}
+        self._tables = {name: drawn[one.outlines] for name, one in state.inventories.items()}
 
     def of(self, image: str, classes: Iterable[str] | None = None) -> gpd.GeoDataFrame:
         table = self._tables[image]

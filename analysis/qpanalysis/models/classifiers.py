@@ -65,7 +65,8 @@ def _undecided(examples: Examples) -> Linear:
 def _logistic(examples: Examples, c: float) -> Linear:
     from sklearn.linear_model import LogisticRegression
 
-    fitted = LogisticRegression(C=c, max_iter=1000).fit(examples.inputs, examples.positive, examples.weights)
+    # Scaling the weights is the same as setting C, which scikit-learn 1.10 renames.
+    fitted = LogisticRegression(max_iter=1000).fit(examples.inputs, examples.positive, c * examples.weights)
     return Linear(fitted.coef_[0], fitted.intercept_[0])
 
 

@@ -85,8 +85,8 @@ def train_cell_classifier(features: pd.DataFrame, labels: ArrayLike) -> CellClas
     means, spread = values.mean(axis=0), values.std(axis=0)
     scales = np.where(spread > 1e-9, spread, 1)
     # Cells of one patient are much alike, so more of them do not weaken the penalty.
-    fit = LogisticRegression(C=_EFFECTIVE_CELLS / len(names), class_weight="balanced", max_iter=1000)
-    fit.fit(_standardise(values, means, scales), names)
+    fit = LogisticRegression(class_weight="balanced", max_iter=1000)
+    fit.fit(_standardise(values, means, scales), names, np.full(len(names), _EFFECTIVE_CELLS / len(names)))
     weights, intercepts = fit.coef_, fit.intercept_
     if len(classes) == 2:
         weights, intercepts = np.vstack([0 * weights, weights]), np.r_[0, intercepts]

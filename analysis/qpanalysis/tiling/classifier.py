@@ -61,7 +61,8 @@ def fit_tile_classifier(values: Floats, positive: Flags, kernel: Kernel = "rbf")
     reduction = fit_reduction(values, positive, "none", values.shape[1])
     inputs, gamma = reduction(values), 1 / len(reduction.columns)
     if kernel == "linear":
-        fitted = LogisticRegression(C=0.1, class_weight="balanced", max_iter=1000).fit(inputs, positive)
+        weights = np.full(len(inputs), 0.1)  # against the penalty
+        fitted = LogisticRegression(class_weight="balanced", max_iter=1000).fit(inputs, positive, weights)
         return TileClassifier(reduction, Linear(fitted.coef_[0], fitted.intercept_[0]))
     offset = float(kernel == "cubic")
     machine = SVC(kernel="poly" if offset else "rbf", gamma=gamma, coef0=offset, class_weight="balanced")

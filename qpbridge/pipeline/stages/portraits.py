@@ -174,9 +174,12 @@ def _cell_layers(
     placed = shapely.transform(shapes, lambda xy: (xy - field[:2]) * side_px / (field[2] - field[0]))
     outlines = Image.new("RGBA", (side_px, side_px))
     pen = ImageDraw.Draw(outlines)
-    for shape, ink in zip(placed, inks[near], strict=True):
-        for ring in shapely.get_rings(shapely.get_parts(shape if shape.area else shape.buffer(4))):
-            pen.line(list(ring.coords), ink, round(side_px / 256))
+    bare = shapely.area(placed) == 0
+    placed[bare] = shapely.buffer(placed[bare], 4, quad_segs=4)
+    parts, cell = shapely.get_parts(placed, return_index=True)
+    rings, part = shapely.get_rings(parts, return_index=True)
+    for ring, ink in zip(rings, inks[near][cell[part]], strict=True):
+        pen.line(shapely.get_coordinates(ring).ravel().tolist(), ink, round(side_px / 256))
     yield "outlines", outlines
 
 

@@ -74,10 +74,11 @@ def _cell_tables(state: State, layout: CellTableLayout) -> tuple[list[Image], di
 def _read_fields(
     cache: Cache, path: Path, layout: CellTableLayout
 ) -> dict[str, tuple[str | None, Inventory]]:
-    fields = {}
+    fields, empty = {}, _inventory(cache, object_table({"outline": []}))
     for name, cells in read_cell_table(path, layout).groupby("image", sort=False):
         patients = cells["case_id"].dropna()
-        fields[clean(name)] = clean(patients.iloc[0]) if len(patients) else None, _inventory(cache, cells)
+        patient = clean(patients.iloc[0]) if len(patients) else None
+        fields[clean(name)] = patient, replace(empty, cells=cache.put(cells.assign(image=None)))
     return fields
 
 
