@@ -90,7 +90,7 @@ def timed(label, study, workers):
     seconds, parent = time.perf_counter() - start, peaks.pop(run.pid)
     assert run.returncode == 0, Path(log.name).read_text()
     worker = max(peaks.values(), default=0)
-    print(f"{label}: {sum(used.values()):.0f} s of CPU")
+    print(f"{label}: {sum(used.values()):.0f} s of CPU, {used[run.pid]:.0f} s of it in the parent")
     print(f"{label}: {seconds:.1f} s, {parent:.2f} GB in the parent, {worker:.2f} GB a worker", flush=True)
     return seconds
 

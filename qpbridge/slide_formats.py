@@ -106,8 +106,9 @@ def _from_tifffile(path: Path, file: tifffile.TiffFile) -> Pyramid | None:
         raise InputError(f"{path} holds several images of one size. Save each as a file of its own.")
     series = file.series[number]
     first, pixels = series.keyframe, _ome_pixels(file, number)
-    if series.sizes.get("channel", 1) > 1 or not _is_rgb(first):
-        channels = series.sizes.get("channel", 1) * first.samplesperpixel
+    sizes = dict(zip(series.axes, series.shape, strict=True))
+    if sizes.get("C", 1) > 1 or not _is_rgb(first):
+        channels = sizes.get("C", 1) * first.samplesperpixel
         if first.photometric != tifffile.PHOTOMETRIC.MINISBLACK or channels == 1:
             return None
         if channels != 3 or first.bitspersample != 8 or file.is_qpi:
@@ -117,9 +118,7 @@ def _from_tifffile(path: Path, file: tifffile.TiffFile) -> Pyramid | None:
         pages += [[page] for page in _reduced_pages(file, first)]
     scales = {scale: own for own in reversed(pages) if (scale := _scale(first, layout_of(own[0])))}
     levels = [TiffLevel(scales[scale], scale) for scale in sorted(scales)]
-    is_flat = all(
-        size == 1 for axis, size in zip(series.axes, series.shape, strict=True) if axis not in "CYXS"
-    )
+    is_flat = all(size == 1 for axis, size in sizes.items() if axis not in "CYXS")
     return Pyramid(
         levels,
         _tiff_pixel_size(file, first, pixels),

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -10,7 +11,7 @@ from qpbridge.objects.geojson import write_geojson
 from qpbridge.objects.table import join_tables
 from qpbridge.outputs import file_name, write_json
 from qpbridge.pipeline.accounting import identities, region_table, section_table
-from qpbridge.pipeline.cache import Stored
+from qpbridge.pipeline.cache import Stored, Table
 from qpbridge.pipeline.sections import by_image
 from qpbridge.pipeline.state import State
 from qpbridge.tables import write_csv
@@ -47,11 +48,19 @@ def write_measurements(state: State, folder: Path) -> None:
     if state.other_survival:
         summaries = {title: found.summary for title, found in state.other_survival.items()}
         write_json({"format": 1, "analyses": summaries}, folder / "other_survival.json")
-    for image, sections in by_image(section for section in state.sections if section.drawings).items():
-        if image.entry is None:  # a project gets them by write-back
-            drawings = join_tables(table.load() for section in sections for table in section.drawings)
-            (folder / "objects").mkdir(exist_ok=True)
-            write_geojson(drawings, folder / "objects" / f"{file_name(image.name)}.geojson")
+    # A project gets its drawings by write-back.
+    drawn = by_image(section for section in state.sections if section.drawings and not section.image.entry)
+    drawings = {image.name: [table for s in own for table in s.drawings] for image, own in drawn.items()}
+    jobs = {
+        name: partial(_write_objects, own, folder / "objects" / f"{file_name(name)}.geojson")
+        for name, own in drawings.items()
+    }
+    state.runner.write("Writing objects", jobs, [table for own in drawings.values() for table in own])
+
+
+def _write_objects(tables: list[Table], path: Path) -> None:
+    path.parent.mkdir(exist_ok=True)
+    write_geojson(join_tables(table.load() for table in tables), path)
 
 
 def _stored_files(state: State) -> Iterator[tuple[tuple[str, ...], Stored | None]]:

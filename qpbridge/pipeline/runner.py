@@ -3,7 +3,7 @@
 import errno
 import tempfile
 import traceback
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -15,13 +15,14 @@ from threadpoolctl import threadpool_limits
 from qpanalysis.errors import AnalysisError
 from qpbridge.errors import InputError, QuPathError
 from qpbridge.pipeline.allocation import default_workers
-from qpbridge.pipeline.cache import Cache, task_key, task_keys
+from qpbridge.pipeline.cache import Cache, Table, task_key, task_keys
 from qpbridge.pipeline.progress import showing_progress
 from qpbridge.pipeline.workers import Jobs, LocalPool, Lost, Pool
 from qpbridge.stopping import RunError, is_full_disk
 
 _Name = TypeVar("_Name", bound=Hashable)
 _Result = TypeVar("_Result")
+_ROWS_A_TABLE, _ROWS_WORTH_WORKERS = 1000, 250_000  # what opening one costs, and starting workers
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,9 @@ class Runner:
                 self.crashes.setdefault((title, failure.message), {})[name] = None
         return {name: results[name] for name in tasks}
 
-    def do(self, title: str, jobs: Jobs, *, here: bool) -> None:
-        """Jobs that write files of their own, so on this machine and past the cache. None may fail."""
-        if here or len(jobs) < 2:
+    def write(self, title: str, jobs: Jobs, tables: Iterable[Table]) -> None:
+        """Jobs that turn these tables into results, so on this machine and past the cache. None may fail."""
+        if len(jobs) < 2 or sum(table.rows + _ROWS_A_TABLE for table in tables) < _ROWS_WORTH_WORKERS:
             for job in jobs.values():
                 job()
             return

@@ -78,12 +78,11 @@ def take_snapshots(state: State) -> dict[str, Snapshot]:
         )
         for image, sections in images.items()
         if not state.study.cell_table
+        and (state.inventories[image.name].cells.rows or any(s.cells for s in sections))
     }
     cells = state.runner.run_or_stop("Looking for edits", tasks)
     return {
-        image.name: Snapshot(image.block, dict(_outlines(state, sections)), cells[image.name])
-        if image.name in cells
-        else Snapshot(image.block, {}, {})
+        image.name: Snapshot(image.block, dict(_outlines(state, sections)), cells.get(image.name, {}))
         for image, sections in images.items()
     }
 
@@ -129,6 +128,8 @@ def _outline_changes(before: Mapping[str, Drawn], after: Mapping[str, Drawn]) ->
 def _outlines(state: State, sections: Sequence[Section]) -> Iterator[tuple[str, Drawn]]:
     image = sections[0].image
     grid = [state.grids[image.name]] if image.name in state.grids else []
+    if not (grid or state.inventories[image.name].outlines.rows):
+        return
     users = state.inventories[image.name].outlines.load()
     table = join_tables([users, *grid])
     places, classes = _places(sections), table["classification"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -148,7 +149,7 @@ class State:
     def reads_slides(self) -> bool:
         return self.study.tissue.detect and any(image.slide for image in self.images)
 
-    @property
+    @cached_property
     def reference_stain(self) -> str:
         """The stain whose cells are typed and measured, and to which the others are registered."""
         stains = [image.stain for image in self.images]

@@ -21,7 +21,6 @@ from qpbridge.qupath.writing import apply_results
 from qpbridge.tables import read_table, write_csv
 
 _STALE = "stale_regions.csv"
-_ROWS_A_TABLE, _ROWS_WORTH_WORKERS = 1000, 300_000  # what opening one costs, and starting workers
 
 
 @dataclass(frozen=True)
@@ -59,8 +58,7 @@ def write_changes(state: State, folder: Path) -> None:
         read = [(one.now.entry, one.now.inventory.digest) for one in parts.values()]
         write_manifest(own, [(entry, digest) for entry, digest in read if entry.project == project])
     jobs = {name: partial(_pack, folders[one.now.entry.project], one) for name, one in parts.items()}
-    effort = sum(table.rows + _ROWS_A_TABLE for one in parts.values() for table, _ in one.made)
-    state.runner.do("Writing for QuPath", jobs, here=effort < _ROWS_WORTH_WORKERS)
+    state.runner.write("Writing for QuPath", jobs, [table for one in parts.values() for table, _ in one.made])
 
 
 def apply_changes(state: State, folder: Path, *, now: bool) -> list[str]:

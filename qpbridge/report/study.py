@@ -41,7 +41,7 @@ def write_study_report(state: State, path: Path) -> None:
         region_count=len(regions),
         cards=region_cards(state, sections),
         extremes=review.extremes if any(review.portraits.values()) else (),
-        workflow=preset_of(state.study.method).workflow,
+        workflow=_workflow(state),
         slides=_most_doubtful_slides(state),
         grids=_most_doubtful_grids(state),
         stains=_by_stain(sections),
@@ -51,6 +51,16 @@ def write_study_report(state: State, path: Path) -> None:
         pictured=[s for s in state.sections if s.problem and s.problem.picture][:_MOST_PICTURES],
         feature_counts=Counter(map(family_of, state.features)),
     )
+
+
+def _workflow(state: State) -> list[str]:
+    """Without the steps that this study had no need of."""
+    done = {
+        "Cores": state.region_kind == "cores",
+        "Tissue": state.reads_slides,
+        "Registration": any(section.alignments for section in state.sections),
+    }
+    return [step for step in preset_of(state.study.method).workflow if done.get(step, True)]
 
 
 def _losses(state: State, regions: pd.DataFrame) -> Iterator[str]:

@@ -141,7 +141,7 @@ def test_training_stops_early_and_keeps_its_best_epoch():
 def test_a_head_learns_as_well_as_logistic_regression(tiles, width, effect):
     known, new = (simulated_features(seed, 20, n, width, effect) for seed, n in ((0, tiles), (1, 25)))
     inputs, positive = flat(known)
-    rival = LogisticRegression(C=1e-4).fit(inputs - 50, positive)
+    rival = LogisticRegression().fit(inputs - 50, positive, np.full(len(inputs), 1e-4))
     expected = roc_auc_score(flat(new)[1], rival.decision_function(flat(new)[0]))
     trained = networks.train(Head(inputs=width), known, Training())
     assert auc_of(Head(inputs=width), trained, new) > expected - 0.06 > 0.7

@@ -151,7 +151,9 @@ def test_a_corrupt_slide_loses_its_patient_and_no_other(cli, ran, tmp_path):
 def test_an_external_cohort_trains_no_network(ran, tmp_path):
     path = copied(ran("harmon2020")[0], tmp_path)
     images, patients = pd.read_csv(path.parent / "images.csv"), pd.read_csv(path.parent / "clinical.csv")
-    images["cohort"] = np.where(patients.groupby("Nodes").cumcount() < 3, "test", "development")
+    images["cohort"] = np.where(
+        patients.groupby("Nodes").cumcount(ascending=False) < 3, "test", "development"
+    )
     images.to_csv(path.parent / "images.csv", index=False)
     change(path, model={"external": ["test"], "predictors": ["Age"]}, training={"epochs": 2})
     nested = run_study(path).state.nested

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 from scipy.sparse import csgraph
-from scipy.spatial import distance_matrix
+from scipy.spatial import distance
 
 from qpanalysis.arrays import Flags, Floats, Integers
 
@@ -122,7 +122,7 @@ def _likeliest_covariance(position: Floats, places: Integers, groups: Integers, 
 
 
 def _bend_covariance(first: Floats, second: Floats, size: float, length: float) -> Floats:
-    apart = np.sqrt(5) * distance_matrix(first, second) / length
+    apart = np.sqrt(5) * distance.cdist(first, second) / length
     matern = (1 + apart + apart**2 / 3) * np.exp(-apart)
     return np.asarray(1 + _STRETCH**2 * first @ second.T + size**2 * matern)
 

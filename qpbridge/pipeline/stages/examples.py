@@ -36,8 +36,8 @@ def check_examples(state: State, name: str, settings: ExampleSettings) -> None:
     taught = [s for s in _teachers(state) if annotations.areas(s.image.name, s.outline, settings.learn)]
     if len({_whose(s, state) for s in taught}) < 2:
         raise InputError(
-            f"Only one patient has annotations for [{name}], so what is learned from them cannot be tested. "
-            "Annotate at least two patients, and ten or more if you can."
+            f"Fewer than two patients have annotations for [{name}], outside any external cohort, so what "
+            "is learned cannot be tested. Annotate at least two, and ten or more if you can."
         )
 
 

@@ -1,5 +1,6 @@
 """The units of analysis: cores, else top-level annotations, else whole images; and whose they are."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -11,6 +12,7 @@ import shapely
 from qpbridge.errors import InputError, listing
 from qpbridge.objects.classes import has_class
 from qpbridge.pipeline.annotations import NEST, USABLE
+from qpbridge.pipeline.cache import Table
 from qpbridge.pipeline.sections import WHOLE_IMAGE, Problem, Section, by_region
 from qpbridge.pipeline.stages.carrying import carry_regions
 from qpbridge.pipeline.stages.cores import core_sections
@@ -22,9 +24,15 @@ _MARGIN_UM = 5.0  # about cells whose area is unknown
 
 
 def find_regions(state: State) -> State:
-    outlines = {image: state.inventories[image.name].outlines.load() for image in state.images}
-    cores = {image: found[found["object_type"] == "tmaCore"] for image, found in outlines.items()}
-    annotations = {image: top_annotations(found, state) for image, found in outlines.items()}
+    @functools.cache  # images with no objects share one table
+    def split(table: Table) -> tuple[gpd.GeoDataFrame, gpd.GeoDataFrame]:
+        found = table.load()
+        return found[found["object_type"] == "tmaCore"], top_annotations(found, state)
+
+    cores, annotations = (
+        {image: split(state.inventories[image.name].outlines)[part] for image in state.images}
+        for part in (0, 1)
+    )
     state = replace(state, region_kind=state.study.regions.kind or _usual_kind(state, cores, annotations))
     if state.region_kind == "cores":
         state = core_sections(state, cores)

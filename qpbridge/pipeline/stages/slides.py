@@ -42,7 +42,8 @@ def take_whole_slides(state: State) -> State:
         image.pixels()
     if stained := [image.name for image in state.images if image.is_ihc]:
         state = replace(state, images=images, left_out=state.left_out | {"not H&E": stained})
-    types = (state.inventories[i.name].outlines.load(["object_type"])["object_type"] for i in images)
+    tables = {state.inventories[image.name].outlines for image in images}
+    types = (table.load(["object_type"])["object_type"] for table in tables)
     if not (study.regions.kind or study.tma or any("tmaCore" in found.array for found in types)):
         study = study.model_copy(update={"regions": study.regions.model_copy(update={"kind": "images"})})
     return replace(state, study=study)
@@ -68,8 +69,8 @@ def keep_to_annotations(state: State) -> State:
         return state
     narrowed = []
     for section in state.usable:
-        drawn = top_annotations(state.inventories[section.image.name].outlines.load(), state)
-        if len(drawn):
+        outlines = state.inventories[section.image.name].outlines
+        if outlines.rows and len(drawn := top_annotations(outlines.load(), state)):
             window = area_of(section.window & shapely.union_all([*map(area_of, drawn["outline"])]))
             problem = Problem("wholly ignored") if window.is_empty else None
             narrowed.append(replace(section, window=window, problem=problem))

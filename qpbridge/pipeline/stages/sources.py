@@ -23,10 +23,11 @@ from qpbridge.study.slide_choice import choose_slides
 from qpbridge.tables import clean
 
 _CELL_TYPES = ["cell", "detection"]
+_BYTES_A_FILE, _BYTES_WORTH_WORKERS = 5e5, 5e7  # what opening one costs, and starting workers
 
 
 def read_sources(state: State, reader: Reader = "auto") -> State:
-    study, cache = state.study, state.runner.cache
+    study = state.study
     if layout := study.cell_table:
         found, inventories = _cell_tables(state, layout)
     else:
@@ -41,17 +42,32 @@ def read_sources(state: State, reader: Reader = "auto") -> State:
     images = [calibrated(image, read_later=study.tissue.detect) for image in images]
     maps = read_maps(study.tma.map, sorted({image.block for image in images})) if study.tma else {}
 
-    tasks = {}
-    for image in images:
-        if image.entry:
-            entry = Known((image.entry, reader), data_digest(image.entry))
-            tasks[image.name] = partial(read_entry, cache, entry)
-        elif not layout:
-            tasks[image.name] = partial(_read_file, cache, image.objects_file, image.pixel_size_um)
-    inventories |= state.runner.run_or_stop("Reading objects", tasks, here=True)
+    inventories = inventories or _inventories(state, images, reader)
     return replace(
         state, images=images, unused_images=unused, left_out=left_out, maps=maps, inventories=inventories
     )
+
+
+def _inventories(state: State, images: list[Image], reader: Reader) -> dict[str, Inventory]:
+    """Images with no objects share one. Projects are read here, since that may take QuPath."""
+    runner, cache = state.runner, state.runner.cache
+    entries: dict[str | None, partial[Inventory]] = {None: partial(_no_objects, cache)}
+    for image in images:
+        if image.entry and (digest := data_digest(image.entry)):
+            entries[image.name] = partial(read_entry, cache, Known((image.entry, reader), digest))
+    files: dict[str | None, partial[Inventory]] = {
+        i.name: partial(_read_file, cache, i.objects_file, i.pixel_size_um) for i in images if i.objects_file
+    }
+    size = sum(image.objects_file.stat().st_size + _BYTES_A_FILE for image in images if image.objects_file)
+    if size < _BYTES_WORTH_WORKERS:
+        entries, files = entries | files, {}
+    found = runner.run_or_stop("Reading objects", entries, here=True)
+    found |= runner.run_or_stop("Reading files of objects", files)
+    return {image.name: found.get(image.name, found[None]) for image in images}
+
+
+def _no_objects(cache: Cache) -> Inventory:
+    return _inventory(cache, object_table({"outline": []}))
 
 
 def _cell_tables(state: State, layout: CellTableLayout) -> tuple[list[Image], dict[str, Inventory]]:
@@ -74,7 +90,7 @@ def _cell_tables(state: State, layout: CellTableLayout) -> tuple[list[Image], di
 def _read_fields(
     cache: Cache, path: Path, layout: CellTableLayout
 ) -> dict[str, tuple[str | None, Inventory]]:
-    fields, empty = {}, _inventory(cache, object_table({"outline": []}))
+    fields, empty = {}, _no_objects(cache)
     for name, cells in read_cell_table(path, layout).groupby("image", sort=False):
         patients = cells["case_id"].dropna()
         patient = clean(patients.iloc[0]) if len(patients) else None
@@ -86,7 +102,7 @@ def read_entry(cache: Cache, entry: Known[tuple[ProjectImage, Reader]]) -> Inven
     image, reader = entry.value
     digest = data_digest(image)
     if digest is None:
-        return _inventory(cache, object_table({"outline": []}))
+        return _no_objects(cache)
     [objects] = read_image_objects([image], reader)
     if entry.fingerprint != digest or data_digest(image) != digest:
         raise InputError(
@@ -95,8 +111,8 @@ def read_entry(cache: Cache, entry: Known[tuple[ProjectImage, Reader]]) -> Inven
     return replace(_inventory(cache, _on_one_plane(objects, image.name)), digest=digest)
 
 
-def _read_file(cache: Cache, path: Path | None, pixel_size_um: float) -> Inventory:
-    objects = read_object_file(path, pixel_size_um) if path else object_table({"outline": []})
+def _read_file(cache: Cache, path: Path, pixel_size_um: float) -> Inventory:
+    objects = read_object_file(path, pixel_size_um)
     if objects["image"].nunique() > 1:
         raise InputError(
             f"{path} holds the objects of several images. Export one file for each, or give the project."
