@@ -2,6 +2,7 @@
 
 `tenth` runs a tenth of the cores on one worker and on two, and `full` all of them on two. Each is then run
 again unchanged. The cores are small, and 24 different ones recur across an array, at different offsets.
+`--fields` runs studies of that many tiny slides.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
+from PIL import Image
 
 from qpanalysis.registration import Rigid
 from qpanalysis.simulation import GLASS, Biology, SimulatedCore
@@ -73,6 +75,30 @@ def simulate(folder, shape, diameter_um, permutations):
     study.write_text(f"{study.read_text('utf-8')}permutations = {permutations}\n", "utf-8")
 
 
+def simulate_fields(folder, count):
+    """So small that what is left is the cost of each slide to the main process."""
+    (folder / "fields").mkdir(parents=True)
+    generator, names = np.random.default_rng(0), [f"SIM-{number:05}" for number in range(count)]
+    picture = SimulatedCore(Biology(3.6, 0.2, grain=0.2), 600, 0).section(0, 0.74).image
+    for name in names:
+        top, left = len(picture) // 2 - generator.integers(0, 200, 2)
+        Image.fromarray(picture[top : top + 200, left : left + 200]).save(folder / "fields" / f"{name}.jpg")
+    patients = pd.DataFrame({"Patient": names, "Response": generator.choice(["no", "yes"], count)})
+    patients.to_csv(folder / "clinical.csv", index=False)
+    quick = {"selector": "mrmr", "classifier": "logistic", "feature_count": 5, "permutations": 0}
+    init_study(
+        [folder / "fields"],
+        folder / "study.toml",
+        clinical=[folder / "clinical.csv"],
+        method="yin2020",
+        pixel_size_um=0.74,
+        outcome=OutcomeSettings(column="Response"),
+        changes={"model": quick | {"curve": [], "compare": False}},
+        simulated="Simulated study of many small fields",
+    )
+    return folder / "study.toml"
+
+
 def timed(label, study, workers):
     """Wall seconds. Memory is the largest resident size seen, in ten looks a second."""
     command = [sys.executable, "-m", "qpbridge", "run", study, "--workers", str(workers), "--no-write-back"]
@@ -97,12 +123,15 @@ def timed(label, study, workers):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", nargs="+", choices=SHAPES, default=[*SHAPES])
+    parser.add_argument("--sizes", nargs="*", choices=SHAPES, default=[*SHAPES])
     parser.add_argument("--folder", type=Path, help="keep the studies and their logs here")
     parser.add_argument("--diameter", type=float, default=160, help="of a core, in µm")
     parser.add_argument("--permutations", type=int, default=19)
+    parser.add_argument("--fields", type=int, nargs="*", default=[], help="counts of tiny slides")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
+        for count in options.fields:
+            timed(f"{count} fields", simulate_fields(Path(scratch, str(count)), count), 2)
         for size in options.sizes:
             study, times, tables = (options.folder or Path(scratch)) / size / "study.toml", {}, []
             if not study.exists():
