@@ -116,7 +116,8 @@ def timed(label, study, workers):
     seconds, parent = time.perf_counter() - start, peaks.pop(run.pid)
     assert run.returncode == 0, Path(log.name).read_text()
     worker = max(peaks.values(), default=0)
-    print(f"{label}: {sum(used.values()):.0f} s of CPU, {used[run.pid]:.0f} s of it in the parent")
+    cpu = sum(used.values())
+    print(f"{label}: {cpu:.0f} s of CPU, {used[run.pid]:.0f} in the parent; {cpu / seconds:.2f} cores busy")
     print(f"{label}: {seconds:.1f} s, {parent:.2f} GB in the parent, {worker:.2f} GB a worker", flush=True)
     return seconds
 

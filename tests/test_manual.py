@@ -5,6 +5,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import typer
 
@@ -49,6 +51,35 @@ def test_the_first_study_runs_as_written(cli, tmp_path, monkeypatch):
     printed = [cli(*command) for command in others]
     assert "AUC" in printed[1]
     assert "known from training" in printed[2]
+
+
+def lay_out(source):
+    """The files that the README names, from the simulated samples."""
+    sample = ROOT / "sample_projects" / ("mi2021" if source == "my project" else "whole_slides")
+    patients = pd.read_csv(sample / "clinical.csv")
+    if source == "cells.csv":
+        generator, number = np.random.default_rng(0), np.arange(20)
+        patients = pd.DataFrame({"Patient": number, "Months": 6 * number + 1, "Status": "Dead"})
+        cells = pd.DataFrame(generator.uniform(0, 800, (2000, 2)), columns=["x", "y"])
+        cells.assign(Patient=number.repeat(100), Class=["Tumor", "Immune"] * 1000).to_csv(source, index=False)
+    else:
+        shutil.copytree(sample / "slides", "slides")
+    if source == "my project":
+        shutil.copytree(sample / "project", source)
+        shutil.copy(sample / "maps/TMA1.csv", ".")
+    patients.to_excel("patients.xlsx", index=False)
+
+
+@pytest.mark.parametrize("source", ["my project", "slides", "cells.csv"])
+def test_the_readmes_studies_work_as_written(cli, tmp_path, monkeypatch, request, source):
+    monkeypatch.chdir(tmp_path)
+    lay_out(source)
+    *starts, check, run = commands(ROOT / "README.md")[1:]
+    [start] = [command for command in starts if command[1] == source]
+    assert "Before it can run" not in cli(*start)
+    assert "ready to run" in cli(*check)
+    if request.config.getoption("slow"):
+        assert "AUC" in cli(*run)
 
 
 @pytest.mark.parametrize("method", ["xu2019", "yin2020", "harmon2020", "eminaga2023"])

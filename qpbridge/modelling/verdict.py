@@ -130,8 +130,8 @@ def survival_verdict(survival: Survival, subject: str = "") -> list[str]:
         sentences.append(
             Caution(f"The hazard ratio for {term['term']} cannot be estimated.")
             if None in (ratio, low, high, term["p"])
-            else f"Hazard ratio, {term['term']}: {ratio:.3g} (95% interval {low:.3g} to {high:.3g}), "
-            f"p = {term['p']:.2g}."
+            else f"Hazard ratio {ratio:.3g} (95% interval {low:.3g} to {high:.3g}; "
+            f"p = {term['p']:.2g}) for {term['term']}."
         )
     if doubted := [
         name for name, p in fit["proportional_hazards_p"].items() if p is not None and p <= _SIGNIFICANT

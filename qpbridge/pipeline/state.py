@@ -93,6 +93,7 @@ class Extremes:
     feature: str | None  # None for the held-out probability
     low: pd.Series
     high: pd.Series
+    of_marker: dict[str, Portrait] = field(default_factory=dict)  # by region, if the feature is a marker's
 
 
 @dataclass(frozen=True)

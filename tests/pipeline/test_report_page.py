@@ -117,7 +117,10 @@ def test_the_opening_ends_on_what_to_check(awkward):
 def test_examples_are_the_ends_of_the_leading_features(state):
     assert [one.feature for one in state.review.extremes] == list(state.validation.chosen["feature"][:5])
     rows = state.validation.predictions
+    assert any(one.of_marker for one in state.review.extremes)
     for one in state.review.extremes:
+        marker = one.feature.split(".")[2:3] if one.feature.startswith("ihc.") else []
+        assert {portrait.stain for portrait in one.of_marker.values()} == set(marker)
         values = state.features.loc[rows.index, one.feature]
         assert (one.low.iloc[0], one.high.iloc[-1]) == (values.min(), values.max())
         assert one.low.max() < one.high.min()

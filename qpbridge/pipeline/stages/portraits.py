@@ -5,6 +5,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 import shapely
 from PIL import Image, ImageDraw
 
+from qpanalysis.features import ascii_names
 from qpanalysis.pixels import Bounds, downsample_to_fit
 from qpbridge.errors import InputError
 from qpbridge.objects.table import positions
@@ -32,9 +34,23 @@ OTHER_COLOUR = "#999999"  # for cells with no class, or a rarer one
 
 def draw_portraits(state: State) -> State:
     regions = {name: _leading(own) for name, own in by_region(state.sections, state.reference_stain).items()}
-    extremes, colours = _extremes(state), _class_colours(state)
+    extremes = _extremes(state)
     side_px = min(side for count, side in _SIDES_PX.items() if len(regions) >= count)
     shown = {name: regions[name] for name in _by_interest(state, regions, extremes)[:_MOST_REGIONS]}
+    drawn = _drawn(state, "Drawing regions", shown, side_px)
+    totals = itertools.accumulate(one.size for one in drawn.values())
+    kept = {name: drawn[name] for name, total in zip(drawn, totals, strict=True) if total <= _MOST_BYTES}
+    return state.showing(
+        portraits={name: kept.get(name) for name in regions if name in shown},
+        extremes=tuple(
+            replace(one, of_marker=_drawn(state, "Drawing markers", _marker_sections(state, one), side_px))
+            for one in extremes
+        ),
+    )
+
+
+def _drawn(state: State, title: str, sections: dict[str, Section], side_px: int) -> dict[str, Portrait]:
+    colours = _class_colours(state)
     tasks = {
         name: partial(
             _portrait,
@@ -47,16 +63,20 @@ def draw_portraits(state: State) -> State:
             s.image.stain,
             side_px,
         )
-        for name, s in shown.items()
+        for name, s in sections.items()
         if not s.outline.is_empty and not (s.problem and s.problem.failed) and (s.cells or _slide(state, s))
     }
-    drawn = {
-        n: one for n, one in state.runner.run("Drawing regions", tasks).items() if isinstance(one, Portrait)
-    }
-    totals = itertools.accumulate(one.size for one in drawn.values())
-    kept = {name: drawn[name] for name, total in zip(drawn, totals, strict=True) if total <= _MOST_BYTES}
-    portraits = {name: kept.get(name) for name in regions if name in shown}
-    return state.showing(portraits=portraits, extremes=extremes)
+    return {name: one for name, one in state.runner.run(title, tasks).items() if isinstance(one, Portrait)}
+
+
+def _marker_sections(state: State, ends: Extremes) -> dict[str, Section]:
+    """Of the first marker that the feature names, by region."""
+    markers = sorted({image.stain for image in state.images if image.is_ihc})
+    by_name = dict(zip(ascii_names(markers), markers, strict=True))
+    family, *parts = (ends.feature or "").split(".")
+    marker = next((by_name[part] for part in parts if part in by_name and family.startswith("ihc")), None)
+    regions = {*ends.low.index, *ends.high.index}
+    return {s.region: s for s in state.usable if s.image.stain == marker and s.region in regions}
 
 
 def _leading(sections: list[Section]) -> Section:
