@@ -1,7 +1,8 @@
 """Whole commands, for each method: its demo with and without the planted effect, and one large slide.
 
 `demos` times each demo from nothing, and then again unchanged. `large SLIDE` takes one slide to its features,
-at the tile sizes of the papers, by the methods that need no cohort for that.
+at the tile sizes of the papers, by the methods that need no cohort for that. The other two predict it with
+their demo's model.
 """
 
 import argparse
@@ -39,13 +40,16 @@ def demos(methods, folder, effects):
 def large(methods, folder, slide):
     for method in methods:
         study = folder / method / "study.toml"
-        timed("init", slide, "--method", method, "--out", study)
-        study.write_text(study.read_text().replace("resnet50", "resnet18"))
-        first, again = timed("run", study), timed("run", study)
+        if method in ("harmon2020", "eminaga2023"):
+            timed("demo", "--method", method, "--out", study.parent)
+            model, out = study.parent / "results/model", study.parent / "predicted"
+            times = f"{timed('predict', model, slide, '--out', out):.0f} s"
+        else:
+            timed("init", slide, "--method", method, "--out", study)
+            study.write_text(study.read_text().replace("resnet50", "resnet18"))
+            times = f"{timed('run', study):.0f} s, {timed('run', study):.1f} s unchanged"
         peak_gb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
-        print(
-            f"{method}: {first:.0f} s, {again:.1f} s unchanged; no process so far was over {peak_gb:.1f} GB"
-        )
+        print(f"{method}: {times}; no process so far was over {peak_gb:.1f} GB")
 
 
 if __name__ == "__main__":
@@ -60,4 +64,4 @@ if __name__ == "__main__":
         if options.job == "demos":
             demos(options.methods or PRESETS, options.keep or Path(scratch), options.effects)
         else:
-            large(options.methods or ["xu2019", "yin2020"], options.keep or Path(scratch), options.slide)
+            large(options.methods or [*PRESETS][1:], options.keep or Path(scratch), options.slide)

@@ -69,5 +69,5 @@ def forecast(state: State, job: str, seconds: float = 0, size: float = 0) -> Non
             "Make room, or take fewer or smaller tiles."
         )
     time = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{max(minutes, 1):.0f} min"
-    costs = [*([time] if seconds else []), *([f"{size / 1e9:.2g} GB of disk"] if size else [])]
+    costs = [*([time] if seconds else []), *([f"{max(size / 1e9, 0.1):.1f} GB of disk"] if size else [])]
     logging.getLogger(__name__).info(f"{job} takes up to about {' and '.join(costs)}.")
