@@ -14,7 +14,12 @@ import tempfile
 import time
 from pathlib import Path
 
+import shapely
+
+from qpbridge.objects.geojson import write_geojson
+from qpbridge.objects.table import object_table
 from qpbridge.pipeline.presets import PRESETS
+from qpbridge.slides import Slide
 
 
 def timed(*arguments):
@@ -37,13 +42,23 @@ def demos(methods, folder, effects):
             print("|", " | ".join(map(str, row)), "|", flush=True)
 
 
+def as_tumour(slide, folder):
+    """A folder that holds the slide, with all of it outlined."""
+    folder.mkdir()
+    (folder / slide.name).symlink_to(slide.resolve())
+    whole = shapely.box(0, 0, (opened := Slide(slide)).width, opened.height)
+    columns = {"object_type": "annotation", "classification": "Tumor", "outline": [whole]}
+    write_geojson(object_table(columns), folder / f"{slide.stem}.geojson")
+    return folder
+
+
 def large(methods, folder, slide):
     for method in methods:
         study = folder / method / "study.toml"
         if method in ("harmon2020", "eminaga2023"):
             timed("demo", "--method", method, "--out", study.parent)
             model, out = study.parent / "results/model", study.parent / "predicted"
-            times = f"{timed('predict', model, slide, '--out', out):.0f} s"
+            times = f"{timed('predict', model, as_tumour(slide, study.parent / 'new'), '--out', out):.0f} s"
         else:
             timed("init", slide, "--method", method, "--out", study)
             study.write_text(study.read_text().replace("resnet50", "resnet18"))
