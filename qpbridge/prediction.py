@@ -90,7 +90,8 @@ def predict(
         regions = region_table(state).loc[state.features.index]
         # A patient with no clinical row still has a prediction, but one whom the study filters out has none.
         regions = regions[regions["case"].map(state.patients.excluded).isna()]
-        tables = state.patients.clinical.adding(event_within(state.patients.clinical, study))
+        tables = state.patients.clinical
+        tables = tables.adding(event_within(tables, study, state.patients.excluded))
         data = _dataset(saved, identities(regions), state.features, tables, regions["case"])
         seen = pd.Series(region_marks(state), dtype="str").isin(saved.recipe.get("regions", ()))
         predicted = _predicted(saved, data, seen.index[seen])

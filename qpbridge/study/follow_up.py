@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from qpanalysis.statistics.events import decode_events, merge_times
+from qpanalysis.statistics.events import decode_events, merge_times, usable_follow_up
 from qpanalysis.statistics.survival import PER_YEAR
 from qpbridge.study.clinical import Clinical
 from qpbridge.study.settings import Study, SurvivalSettings
@@ -37,11 +37,13 @@ def unit_of(settings: SurvivalSettings) -> str | None:
     return settings.unit or ("days" if settings.start else None)
 
 
-def event_within(clinical: Clinical, study: Study) -> pd.Series | None:
+def event_within(clinical: Clinical, study: Study, excluded: pd.Series) -> pd.Series | None:
     """For an outcome with `within`, each case's `yes`, `no` or `CENSORED_EARLY`, under the outcome's name."""
     if not (study.survival and study.outcome and (limit := study.outcome.within)):
         return None
-    time, event = follow_up(clinical, study.survival)
+    time, event = (part[excluded.isna()] for part in follow_up(clinical, study.survival))
+    fault, _ = usable_follow_up(time, event, study.survival.allow_missing_times)
     answers = pd.Series("no", time.index, "str").mask((event == 1) & (time <= limit), "yes")
-    answers = answers.mask((event == 0) & (time < limit), CENSORED_EARLY).where(event.notna() & (time >= 0))
-    return answers.rename(f"{study.outcome.column} within {limit:g} {unit_of(study.survival) or ''}".strip())
+    answers = answers.mask((event == 0) & (time < limit), CENSORED_EARLY).where(fault.isna())
+    name = f"{study.outcome.column} within {limit:g} {unit_of(study.survival) or ''}".strip()
+    return answers.reindex(clinical.cases).rename(name)

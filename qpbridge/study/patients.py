@@ -31,7 +31,7 @@ def read_patients(study: Study, held_out: Collection[str] = ()) -> Patients:
     if (settings := study.outcome) is None:
         return Patients(clinical, excluded, None, pd.Series(None, clinical.cases, "str"))
 
-    if (answers := event_within(clinical, study)) is not None:
+    if (answers := event_within(clinical, study, excluded)) is not None:
         clinical, excluded = clinical.adding(answers), excluded.fillna(answers[answers == CENSORED_EARLY])
         settings = settings.model_copy(update={"column": answers.name})
     numeric = settings.is_numeric

@@ -57,6 +57,12 @@ def test_the_bare_event_is_cautioned_and_its_time_is_no_predictor(cli, patients,
     assert "'Months' is the outcome, or tells it" in cli("check", "study.toml", status=2)
 
 
+def test_times_that_only_the_dead_have_are_refused(cli, patients):
+    patients.assign(Months=patients["Months"].where(patients["Status"] == "Dead")).to_csv("patients.csv")
+    cli("init", "cells.csv", *INIT, "--clinical", "patients.csv", *SURVIVAL, "--within", 24)
+    assert "would bias survival" in cli("check", "study.toml", status=2)
+
+
 def test_init_says_what_is_still_to_fill_in(cli, patients):
     assert "field_size' is missing" in cli("init", "cells.csv", "--units", "um", "--out", "a.toml")
     options = "--clinical", "patients.csv", "--outcome"
