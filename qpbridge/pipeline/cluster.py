@@ -108,9 +108,14 @@ class _DaskPool:
         try:
             if self._client.status != "running":
                 raise OSError(self._client.status)
-            workers = len(self._client.nthreads())
+            try:
+                workers = len(self._client.nthreads())
+            except OSError:  # one connection may break, and the next call makes another
+                workers = len(self._client.nthreads())
         except OSError as error:
-            raise RunError("The Dask scheduler has gone. Start it again, and run again to resume.") from error
+            raise RunError(
+                f"The Dask scheduler has gone ({error!r}). Start it again, and run again to resume."
+            ) from error
         if not workers and time.monotonic() - self._reminded > _SECONDS_BETWEEN_REMINDERS:
             self._reminded = time.monotonic()
             logging.getLogger(__name__).warning("Waiting for a Dask worker to join.")

@@ -5,6 +5,7 @@ import re
 import signal
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
@@ -20,6 +21,7 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 # Loky replaces a worker that has grown by this much. Loading our libraries would pass its own limit.
 _ENVIRONMENT = ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1.5e9"}
 _ENVIRONMENT["PYTHONSAFEPATH"] = "1"  # or a file in the working folder could stand in for a library
+warnings.filterwarnings("ignore", "A worker was restarted", UserWarning, "loky")  # by design, as above
 Jobs = Mapping[Any, Callable[[], Any]]
 _idle: list[loky.ProcessPoolExecutor] = []  # kept from stage to stage, since a start takes seconds
 

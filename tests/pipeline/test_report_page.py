@@ -117,14 +117,20 @@ def test_the_opening_ends_on_what_to_check(awkward):
 def test_examples_are_the_ends_of_the_leading_features(state):
     assert [one.feature for one in state.review.extremes] == list(state.validation.chosen["feature"][:5])
     rows = state.validation.predictions
-    assert any(one.of_marker for one in state.review.extremes)
     for one in state.review.extremes:
-        marker = one.feature.split(".")[2:3] if one.feature.startswith("ihc.") else []
-        assert {portrait.stain for portrait in one.of_marker.values()} == set(marker)
         values = state.features.loc[rows.index, one.feature]
         assert (one.low.iloc[0], one.high.iloc[-1]) == (values.min(), values.max())
         assert one.low.max() < one.high.min()
         assert rows.loc[one.low.index, "patient"].is_unique
+
+
+def test_a_markers_feature_is_shown_on_that_marker(state):
+    chosen = pd.DataFrame({"feature": ["ihc.positive_fraction.Ki67", "morphology.area_um2.mean"]})
+    drawn = portraits.draw_portraits(replace(state, validation=replace(state.validation, chosen=chosen)))
+    marker, other = drawn.review.extremes
+    assert set(marker.of_marker) == {*marker.low.index, *marker.high.index}
+    assert {portrait.stain for portrait in marker.of_marker.values()} == {"Ki67"}
+    assert not other.of_marker
 
 
 def test_a_large_study_is_capped_and_keeps_its_examples(state, monkeypatch):

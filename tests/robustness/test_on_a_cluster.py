@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -130,3 +131,15 @@ def test_a_refused_job_stops_the_run_with_slurms_reason(cli, fresh, slurm):
     slurm("echo 'sbatch: error: invalid partition' >&2; exit 1")
     fresh.write_text(fresh.read_text() + SLURM)
     assert "Slurm refused a job: sbatch: error: invalid partition" in cli("run", fresh, status=1)
+
+
+def test_one_broken_connection_does_not_end_a_run(tmp_path):
+    from qpbridge.pipeline.cluster import _DaskPool
+
+    client = Mock(
+        status="running", nthreads=Mock(side_effect=[BrokenPipeError(), {"a": 1}, OSError, OSError])
+    )
+    pool = _DaskPool(client, tmp_path, None)
+    assert pool._count_workers() == 1
+    with pytest.raises(RunError, match="scheduler has gone"):
+        pool._count_workers()
