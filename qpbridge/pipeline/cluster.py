@@ -2,7 +2,6 @@
 # mypy: allow-untyped-calls
 
 import importlib.util
-import itertools
 import logging
 import os
 import pickle
@@ -10,7 +9,9 @@ import shutil
 import threading
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -83,21 +84,26 @@ class _DaskPool:
     def run(self, jobs: Jobs, *, alone: bool = False) -> Iterator[tuple[Any, Any]]:
         from distributed import wait
 
-        waiting, workers, counted = iter(jobs), 0, -float("inf")
+        waiting, workers, counted = deque(jobs), 0, -float("inf")
         names: dict[Any, Any] = {}
         try:
             while True:
                 if time.monotonic() - counted > 1:
                     workers, counted = self._count_workers(), time.monotonic()
                 room = (1 if alone else _TASKS_A_WORKER * max(workers, 1)) - len(names)
-                for name in itertools.islice(waiting, max(room, 0)):
+                for name in [waiting.popleft() for _ in range(min(room, len(waiting)))]:
                     names[self._submit(jobs[name])] = name
                 if not names:
                     return
-                with suppress(TimeoutError), self._client.as_current():
+                with suppress(TimeoutError, CancelledError), self._client.as_current():
                     wait(list(names), timeout=2, return_when="FIRST_COMPLETED")
                 for future in [future for future in names if future.done()]:
-                    yield names.pop(future), _result(future)
+                    name = names.pop(future)
+                    try:
+                        yield name, _result(future)
+                    except CancelledError:  # our connection broke, and Dask makes another if it can
+                        waiting.append(name)
+                        counted = -float("inf")
         finally:
             for future in names:
                 future.release()
@@ -105,6 +111,8 @@ class _DaskPool:
     def _count_workers(self) -> int:
         if self._recruit:
             self._recruit()
+        while self._client.status == "connecting":  # for no longer than its timeout
+            time.sleep(0.1)
         try:
             if self._client.status != "running":
                 raise OSError(self._client.status)
@@ -137,7 +145,7 @@ def _result(future: Any) -> Any:
     except KilledWorker:
         return Lost("Its worker died each time. The usual cause is a damaged slide, or too little memory.")
     except Exception as error:  # a task's own errors come as results
-        if isinstance(error, RunError) or is_full_disk(error):
+        if isinstance(error, RunError | CancelledError) or is_full_disk(error):
             raise
         raise RunError(f"Dask could not run a task ({error!r}). {_SAME_CODE}") from error
 

@@ -5,7 +5,9 @@ import importlib.util
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest.mock import Mock
 
 import psutil
@@ -68,6 +70,14 @@ def test_workers_with_other_code_or_without_the_cache_are_named(cluster, tmp_pat
         next(tmp_path.iterdir()).unlink()
         with pytest.raises(RunError, match="cannot see the cache"):
             dict(pool.run({0: int}))
+
+
+def test_tasks_are_sent_again_when_our_connection_breaks(cluster, tmp_path):
+    with connected(ClusterSettings(scheduler=cluster[0].scheduler_address), Cache(tmp_path)) as pool:
+        results = pool.run({number: partial(time.sleep, 0.2) for number in range(8)})
+        first = next(results)
+        pool._client.loop.add_callback(pool._client.scheduler_comm.comm.abort)
+        assert sorted(name for name, _ in [first, *results]) == [*range(8)]
 
 
 def test_the_missing_extra_is_named_before_any_work(cli, fresh, monkeypatch):
