@@ -147,6 +147,15 @@ class State:
         return [section for section in self.sections if section.problem is None]
 
     @property
+    def teachers(self) -> list[Section]:
+        """An external cohort teaches no classifier, so that it is scored as new slides would be."""
+        return [section for section in self.usable if section.image.cohort not in self.study.model.external]
+
+    def whose(self, section: Section) -> str:
+        """The patient, even where slides name specimens; else the region, which stands for one."""
+        return str(self.patients.clinical.patient_of.get(section.patient, section.patient) or section.region)
+
+    @property
     def reads_slides(self) -> bool:
         return self.study.tissue.detect and any(image.slide for image in self.images)
 

@@ -212,3 +212,15 @@ def test_init_on_a_folder_of_slides_gives_the_same_features(cli, study, small_st
     cli("run", study.parent / "folder.toml", "--out", tmp_path / "out")
     expected = pd.read_csv(small_study / "results" / "features.csv").drop(columns="outcome")[:8]
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out" / "features.csv"), expected, check_dtype=False)
+
+
+def test_workers_write_the_same_results_for_qupath_as_the_main_process(study, small_study, monkeypatch):
+    monkeypatch.setattr("qpbridge.pipeline.runner._ROWS_WORTH_WORKERS", 0)
+    monkeypatch.setattr("qpbridge.pipeline.write_back.write_image", None)  # here, but not in a worker
+    run_study(study, workers=2, write_back=False)
+    ours, usual = (
+        {path.name: path.read_bytes() for path in folder.glob("results/qupath/*.zip")}
+        for folder in (study.parent, small_study)
+    )
+    assert len(ours) == 6
+    assert ours == usual

@@ -16,7 +16,6 @@ from qpanalysis.tiling.classifier import Kernel, TileClassifier
 from qpbridge.errors import InputError
 from qpbridge.pipeline.annotations import Annotations
 from qpbridge.pipeline.cache import Array, Cache, Stored, Table
-from qpbridge.pipeline.sections import Section
 from qpbridge.pipeline.state import State
 from qpbridge.pipeline.tiles import on_each
 from qpbridge.sentences import Fact
@@ -33,8 +32,8 @@ def check_examples(state: State, name: str, settings: ExampleSettings) -> None:
         return
     annotations = Annotations(state)
     annotations.require([*settings.learn, *settings.against], f"[{name}]")
-    taught = [s for s in _teachers(state) if annotations.areas(s.image.name, s.outline, settings.learn)]
-    if len({_whose(s, state) for s in taught}) < 2:
+    taught = [s for s in state.teachers if annotations.areas(s.image.name, s.outline, settings.learn)]
+    if len({state.whose(s) for s in taught}) < 2:
         raise InputError(
             f"Fewer than two patients have annotations for [{name}], outside any external cohort, so what "
             "is learned cannot be tested. Annotate at least two, and ten or more if you can."
@@ -45,9 +44,7 @@ def classify_tiles(state: State, name: str, settings: ExampleSettings, kernel: K
     """Give each section `scores[name]`, for its tiling of that name."""
     cache = state.runner.cache
     labels = {} if state.trained else _labels(state, name, settings)
-    folds = (
-        tiling.patient_folds([_whose(s, state) for s in state.usable if s.key in labels]) if labels else {}
-    )
+    folds = tiling.patient_folds([state.whose(s) for s in state.usable if s.key in labels]) if labels else {}
     tasks = {
         fold: partial(
             _fit,
@@ -55,7 +52,7 @@ def classify_tiles(state: State, name: str, settings: ExampleSettings, kernel: K
             [
                 (s.tilings[name].inputs, labels[s.key])
                 for s in state.usable
-                if s.key in labels and folds[_whose(s, state)] != fold
+                if s.key in labels and folds[state.whose(s)] != fold
             ],
             kernel,
         )
@@ -66,7 +63,7 @@ def classify_tiles(state: State, name: str, settings: ExampleSettings, kernel: K
         state.keeping(name, fitted[_EVERYONE]),
         f"Finding {name}",
         lambda s: partial(
-            _apply, cache, fitted[folds.get(_whose(s, state), _EVERYONE)], s.tilings[name].inputs
+            _apply, cache, fitted[folds.get(state.whose(s), _EVERYONE)], s.tilings[name].inputs
         ),
         lambda s, table: s.adding(scores={**s.scores, name: table}),
     )
@@ -84,19 +81,10 @@ def classify_tiles(state: State, name: str, settings: ExampleSettings, kernel: K
     )
 
 
-def _teachers(state: State) -> list[Section]:
-    """An external cohort teaches nothing, so that it is scored as new slides would be."""
-    return [section for section in state.usable if section.image.cohort not in state.study.model.external]
-
-
-def _whose(section: Section, state: State) -> str:
-    return str(state.patients.clinical.patient_of.get(section.patient, section.patient) or section.region)
-
-
 def _labels(state: State, name: str, settings: ExampleSettings) -> dict[tuple[str, str], Floats]:
     """For each annotated section's tiles: 1 for an example, 0 for one against, and -1 for neither."""
     annotations, labels = Annotations(state), {}
-    for section in _teachers(state):
+    for section in state.teachers:
         drawn = [
             annotations.areas(section.image.name, section.window, c)
             for c in (settings.learn, settings.against)
@@ -107,7 +95,7 @@ def _labels(state: State, name: str, settings: ExampleSettings) -> dict[tuple[st
             outside = against > _INSIDE if settings.against else inside <= _OUTSIDE
             labels[section.key] = np.select([inside > _INSIDE, outside], [1.0, 0.0], -1.0)
     for value, side in ((1, "inside"), (0, "outside")):
-        if len({_whose(s, state) for s in state.usable if value in labels.get(s.key, ())}) < 2:
+        if len({state.whose(s) for s in state.usable if value in labels.get(s.key, ())}) < 2:
             raise InputError(
                 f"Fewer than two patients have tiles {side} the annotations for [{name}], within the tissue "
                 "that is measured. Annotate more, in areas larger than a tile."

@@ -78,14 +78,13 @@ def _examples(
     state: State, stain: str, names: Sequence[str], annotations: Annotations, scans: Mapping[str, Scan]
 ) -> tuple[pd.DataFrame, pd.Series, pd.Series]:
     """The labelled cells' descriptors, labels and patients."""
-    tasks, patient_of = {}, state.patients.clinical.patient_of
-    for s in state.usable:
-        if s.cells and s.image.stain == stain and s.image.cohort not in state.study.model.external:
+    tasks = {}
+    for s in state.teachers:
+        if s.cells and s.image.stain == stain:
             marks = annotations.near(s.image.name, s.reach, names)
             if len(marks) or not s.cells.ours:
                 drawn = [*marks["outline"]], marks["classification"].tolist()
-                patient = patient_of.get(s.patient, s.patient) or s.region
-                tasks[s.key, patient] = partial(
+                tasks[s.key, state.whose(s)] = partial(
                     _labelled, state.runner.cache, s.cells.table, scans.get(s.image.name), *drawn, names
                 )
     found = state.runner.run_or_stop("Reading labels", tasks)

@@ -37,20 +37,21 @@ def draw_portraits(state: State) -> State:
     extremes = _extremes(state)
     side_px = min(side for count, side in _SIDES_PX.items() if len(regions) >= count)
     shown = {name: regions[name] for name in _by_interest(state, regions, extremes)[:_MOST_REGIONS]}
-    drawn = _drawn(state, "Drawing regions", shown, side_px)
+    draw = partial(_drawn, state, _class_colours(state), side_px)
+    drawn = draw("Drawing regions", shown)
     totals = itertools.accumulate(one.size for one in drawn.values())
     kept = {name: drawn[name] for name, total in zip(drawn, totals, strict=True) if total <= _MOST_BYTES}
     return state.showing(
         portraits={name: kept.get(name) for name in regions if name in shown},
         extremes=tuple(
-            replace(one, of_marker=_drawn(state, "Drawing markers", _marker_sections(state, one), side_px))
-            for one in extremes
+            replace(one, of_marker=draw("Drawing markers", _marker_sections(state, one))) for one in extremes
         ),
     )
 
 
-def _drawn(state: State, title: str, sections: dict[str, Section], side_px: int) -> dict[str, Portrait]:
-    colours = _class_colours(state)
+def _drawn(
+    state: State, colours: dict[str, dict[str, str]], side_px: int, title: str, sections: dict[str, Section]
+) -> dict[str, Portrait]:
     tasks = {
         name: partial(
             _portrait,
